@@ -1,0 +1,1 @@
+//! Exports spans and metrics, and reads span files.

@@ -1,0 +1,1 @@
+//! Turns HTTP events into provider-neutral calls.

@@ -1,0 +1,1 @@
+//! Kubernetes scopes and metadata.

@@ -1,0 +1,241 @@
+//! What `genai` yields: model and MCP calls, whatever the provider.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::chunk::Connection;
+use crate::content::{Content, Text};
+use crate::hash::Hash;
+use crate::http::{Incomplete, Side};
+use crate::process::Agent;
+use crate::span::SpanContext;
+use crate::time::Time;
+
+/// Each call yields `Requested`, then `Finished` or `Withdrawn`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallEvent {
+    /// The request is over. Only what it says is filled in, without content, and `end` is now.
+    Requested(Box<Call>),
+    Finished(Box<Call>),
+    /// It turned out to be no call.
+    Withdrawn(CallId),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u64);
+
+/// One HTTP attempt, or one request and its answer on a WebSocket or pipe.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub id: CallId,
+    pub connection: Arc<Connection>,
+    pub side: Side,
+    /// Where the request starts in its connection.
+    pub offset: u64,
+    pub start: Time,
+    pub end: Time,
+    pub server: Option<Server>,
+    pub status: Option<u16>,
+    /// A low-cardinality `error.type`, never a provider's message.
+    pub error: Option<String>,
+    pub incomplete: Option<Incomplete>,
+    pub clues: Clues,
+    pub kind: CallKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallKind {
+    Model(Box<Inference>),
+    Mcp(McpCall),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Server {
+    pub address: String,
+    pub port: Option<u16>,
+}
+
+/// What a model span says of its call.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inference {
+    pub operation: Operation,
+    /// As the `otel` dialect spells it.
+    pub provider: String,
+    pub request_model: Option<String>,
+    pub parameters: Parameters,
+    pub response_id: Option<String>,
+    pub response_model: Option<String>,
+    pub finish_reasons: Vec<String>,
+    pub time_to_first_chunk: Option<Duration>,
+    /// The mean time between events with real output.
+    pub time_per_output_chunk: Option<Duration>,
+    pub usage: Usage,
+    /// The call was answered, but without final usage.
+    pub usage_missing: bool,
+    pub cost: Option<Cost>,
+    /// The client-side tools that the response asks for, in order.
+    pub tool_calls: Vec<ToolCall>,
+    /// Only an id that is on the wire.
+    pub conversation_id: Option<String>,
+    pub embedding_dimensions: Option<u64>,
+    pub prompt_hash: Option<Hash>,
+    pub system_hash: Option<Hash>,
+    pub tools_hash: Option<Hash>,
+    pub user_hash: Option<Hash>,
+    pub details: Vec<(Detail, String)>,
+    /// Only with content capture on. Not yet redacted.
+    pub content: Option<Box<Content>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Operation {
+    #[default]
+    Chat,
+    TextCompletion,
+    GenerateContent,
+    Embeddings,
+    Rerank,
+}
+
+impl Operation {
+    pub const ALL: [Self; 5] =
+        [Self::Chat, Self::TextCompletion, Self::GenerateContent, Self::Embeddings, Self::Rerank];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::TextCompletion => "text_completion",
+            Self::GenerateContent => "generate_content",
+            Self::Embeddings => "embeddings",
+            Self::Rerank => "rerank",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parameters {
+    pub max_tokens: Option<u64>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub top_k: Option<f64>,
+    pub seed: Option<i64>,
+    pub frequency_penalty: Option<f64>,
+    pub presence_penalty: Option<f64>,
+    pub choice_count: Option<u64>,
+    pub stream: Option<bool>,
+    pub encoding_formats: Vec<String>,
+    /// `text`, `json`, `image` or `speech`.
+    pub output_type: Option<&'static str>,
+}
+
+/// The provider's billed counts. The last three are parts of the first two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub input: Option<u64>,
+    pub output: Option<u64>,
+    pub cache_read: Option<u64>,
+    pub cache_write: Option<u64>,
+    pub reasoning: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cost {
+    pub usd: f64,
+    /// The version of the price table.
+    pub table: Arc<str>,
+}
+
+/// Facts that the conventions define for one provider only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// `chat_completions` or `responses`.
+    OpenAiApiType,
+    OpenAiRequestServiceTier,
+    OpenAiResponseServiceTier,
+    OpenAiSystemFingerprint,
+    BedrockGuardrailId,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolCall {
+    pub id: Option<String>,
+    pub name: String,
+    /// Of the arguments as a JSON value: spacing, escapes and key order don't matter.
+    pub arguments_hash: Option<Hash>,
+    /// Of each string among the arguments, made as `Turn::texts` are.
+    pub argument_texts: Vec<Hash>,
+    /// Only with content capture on. JSON.
+    pub arguments: Option<Text>,
+    /// Only with content capture on.
+    pub description: Option<Text>,
+}
+
+/// An MCP `tools/call`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct McpCall {
+    /// Its `id` is the model's call id, where the client passes that on in `_meta`.
+    pub tool: ToolCall,
+    pub request_id: String,
+    pub result_bytes: Option<u64>,
+    /// Only with content capture on.
+    pub result: Option<Text>,
+}
+
+/// What joins a call to others. Not exported as it stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Clues {
+    /// The request's messages in order, without system and developer ones.
+    pub history: Arc<[Turn]>,
+    /// The `Turn::hash` that each choice of the response will have in a later history.
+    pub outputs: Vec<Hash>,
+    /// Every tool result in the request, in order, old ones too.
+    pub results: Arc<[ToolResult]>,
+    /// Whether the request offers client-side tools.
+    pub offers_tools: bool,
+    /// `previous_response_id` and the like.
+    pub previous_response: Option<String>,
+    /// Equal for requests with the same path and body.
+    pub request_hash: Option<Hash>,
+    /// `x-stainless-retry-count`.
+    pub retry_count: Option<u32>,
+    /// Of `amz-sdk-invocation-id`.
+    pub invocation: Option<Hash>,
+    pub retry_after: Option<Duration>,
+    pub traceparent: Option<SpanContext>,
+    /// Of the id by which a sub-agent's headers would name this call's agent.
+    pub agent_id: Option<Hash>,
+    /// Of the id by which the headers name the parent agent.
+    pub parent_agent_id: Option<Hash>,
+    /// As the wire names it.
+    pub agent: Agent,
+}
+
+/// One message. Items that one response produced together are one turn.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Turn {
+    pub author: Author,
+    /// Of what it says: cache markers, reasoning and the spelling of its JSON don't matter.
+    pub hash: Hash,
+    /// For a user's turn, of each text part with its ends trimmed.
+    pub texts: Vec<Hash>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    User,
+    Assistant,
+    /// Carries tool results, whatever role the API gives it.
+    Tool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolResult {
+    /// Its index in `Clues::history`.
+    pub turn: usize,
+    pub call_id: Option<String>,
+    pub name: Option<String>,
+    pub failed: bool,
+    pub bytes: u64,
+    /// Only with content capture on.
+    pub content: Option<Text>,
+}

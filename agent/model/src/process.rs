@@ -1,0 +1,52 @@
+//! Who made a call.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// One program image: an `exec` makes a new one. Never reused; zero if the process is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId(pub u64);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub id: ProcessId,
+    pub pid: Option<u32>,
+    /// The executable's file name.
+    pub executable: Option<String>,
+    pub service: Arc<Service>,
+    /// From annotations, labels or flags. A name on the wire comes first.
+    pub agent: Agent,
+    /// Whether the operator's content limits leave this process out.
+    pub content_denied: bool,
+}
+
+/// An OpenTelemetry resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Service {
+    /// Empty if unknown.
+    pub name: String,
+    /// All but `service.name`, sorted by key, each key once.
+    pub attributes: Vec<(String, String)>,
+}
+
+impl Service {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let (_, value) = self.attributes.iter().find(|(name, _)| name == key)?;
+        Some(value)
+    }
+
+    /// Adds or replaces an attribute.
+    pub fn set(&mut self, key: &str, value: impl Into<String>) {
+        match self.attributes.binary_search_by(|(name, _)| name.as_str().cmp(key)) {
+            Ok(at) => self.attributes[at].1 = value.into(),
+            Err(at) => self.attributes.insert(at, (key.to_owned(), value.into())),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Agent {
+    pub name: Option<String>,
+    pub version: Option<String>,
+}

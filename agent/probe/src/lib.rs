@@ -1,0 +1,1 @@
+//! Scopes processes, attaches probes and yields their bytes.

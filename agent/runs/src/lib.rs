@@ -1,0 +1,1 @@
+//! Joins calls into retries, tool executions, runs and sessions.

@@ -1,0 +1,1 @@
+//! Turns packets into ordered byte streams.

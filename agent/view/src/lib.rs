@@ -1,0 +1,1 @@
+//! Shows spans in the terminal and as a page.

@@ -1,0 +1,1 @@
+//! Turns byte streams into HTTP events.

@@ -1,0 +1,1 @@
+//! A scripted LLM provider for tests, benchmarks and the demo.
