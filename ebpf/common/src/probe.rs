@@ -9,6 +9,7 @@
 /// Calls may nest, as when `SSL_write_ex` calls `SSL_write_ex2`: the inner entry replaces the outer,
 /// and only the first exit after it counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[repr(u8)]
 pub enum Probe {
     /// `int f(connection, buffer, size)`, which returns the count.
