@@ -1,2 +1,26 @@
-//! Project tasks.
-fn main() {}
+//! Project tasks. Each is a module with `Args` (clap) and `main(Args) -> anyhow::Result<()>`.
+
+use clap::Parser;
+
+macro_rules! tasks {
+    ($($module:ident: $variant:ident,)*) => {
+        #[derive(Parser)]
+        #[command(bin_name = "cargo xtask", about = "Project tasks")]
+        enum Task {
+            $($variant($module::Args),)*
+        }
+
+        fn main() -> anyhow::Result<()> {
+            match Task::parse() {
+                $(Task::$variant(args) => $module::main(args),)*
+            }
+        }
+    };
+}
+
+// Declared outside the macro, where rustfmt finds them.
+mod guest;
+
+tasks! {
+    guest: Guest,
+}

@@ -1,0 +1,194 @@
+//! Runs a command in a QEMU guest that has no network and sees the host's files read-only.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::os::unix::process::{CommandExt as _, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Output, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{CommandExt, Kernel, Running, cache_dir, is_root, project_dir};
+
+pub struct Guest {
+    pub kernel: Kernel,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub timeout: Duration,
+    /// Also copy the command's output to ours, as it comes.
+    pub echo: bool,
+}
+
+impl Guest {
+    pub fn new(kernel: Kernel) -> Self {
+        Self { kernel, cpus: 1, memory_mib: 2048, timeout: Duration::from_secs(600), echo: false }
+    }
+
+    /// Runs `command` as the guest's root, with `PATH` and the variables set on it.
+    ///
+    /// A kernel that panics, warns or hangs is an error, which quotes its console.
+    pub fn output(&self, command: &Command) -> Result<Output> {
+        ensure!(is_root(), "sharing files with a guest needs root");
+        let kernel = self.kernel.unpacked()?;
+        let work = tempfile::tempdir()?;
+        let work = work.path();
+        pack_initramfs(&kernel, command, work)?;
+        let _files = share_root(work)?;
+
+        let mut qemu = self.qemu(&kernel, work).start()?;
+        let stdout = qemu.child.stdout.take().context("no pipe")?;
+        let stderr = qemu.child.stderr.take().context("no pipe")?;
+        let echo = self.echo;
+        let stdout = thread::spawn(move || collect(stdout, echo.then(io::stdout)));
+        let stderr = thread::spawn(move || collect(stderr, echo.then(io::stderr)));
+        let ended = qemu.wait(self.timeout);
+        drop(qemu);
+        let [stdout, stderr] = [stdout, stderr].map(|reader| reader.join().unwrap_or_default());
+
+        let text =
+            |name| String::from_utf8_lossy(&fs::read(work.join(name)).unwrap_or_default()).into_owned();
+        let console = text("console");
+        let problem = match (ended, text("status").trim().parse::<i32>()) {
+            (Err(error), _) => format!("is {error}"),
+            (_, Err(_)) => "stopped before its command ended".to_owned(),
+            _ if console.contains("Call Trace:") => "logged a kernel fault".to_owned(),
+            (_, Ok(code)) => return Ok(Output { status: ExitStatus::from_raw(code << 8), stdout, stderr }),
+        };
+        let output = if echo { Vec::new() } else { [stdout, stderr].concat() };
+        bail!("the guest {problem}\n{}{console}{}", String::from_utf8_lossy(&output), text("virtiofsd"))
+    }
+
+    fn qemu(&self, kernel: &Path, work: &Path) -> Command {
+        let memory = self.memory_mib;
+        let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.args([
+            "-accel",
+            "tcg",
+            "-cpu",
+            "max",
+            "-nic",
+            "none",
+            "-display",
+            "none",
+            "-nodefaults",
+            "-no-reboot",
+        ])
+        .args(["-smp", &self.cpus.to_string(), "-m", &memory.to_string()])
+        // virtiofsd reads and writes the guest's memory.
+        .args(["-object", &format!("memory-backend-memfd,id=memory,size={memory}M,share=on")])
+        .args(["-machine", "pc,memory-backend=memory"])
+        .args([
+            "-chardev",
+            "socket,id=files,path=files",
+            "-device",
+            "vhost-user-fs-pci,chardev=files,tag=host",
+        ])
+        .args(["-serial", "file:console", "-device", "virtio-serial-pci"])
+        .args(["-initrd", "initramfs", "-kernel"])
+        .arg(kernel.join("vmlinuz"))
+        .args([
+            "-append",
+            "console=ttyS0 loglevel=5 panic=-1 preempt=full mitigations=off cryptomgr.notests",
+        ]);
+        for (number, path) in [(1, "/dev/stdout"), (2, "/dev/stderr"), (3, "status")] {
+            qemu.args(["-chardev", &format!("file,id=port{number},path={path}")]);
+            qemu.args(["-device", &format!("virtserialport,chardev=port{number},nr={number}")]);
+        }
+        qemu.current_dir(work).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // SAFETY: `prctl` is async-signal-safe, and this request takes no pointer.
+        unsafe { qemu.pre_exec(|| check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL).into())) };
+        qemu
+    }
+}
+
+fn pack_initramfs(kernel: &Path, command: &Command, work: &Path) -> Result<()> {
+    let root = work.join("root");
+    fs::create_dir(&root)?;
+    fs::copy("/bin/busybox", root.join("busybox")).context("a guest needs the package busybox-static")?;
+    std::os::unix::fs::symlink(kernel.join("modules"), root.join("modules"))?;
+    fs::write(root.join("init"), include_str!("guest-init.sh"))?;
+    fs::set_permissions(root.join("init"), PermissionsExt::from_mode(0o755))?;
+
+    let directory = env::current_dir()?.join(command.get_current_dir().unwrap_or(Path::new(".")));
+    let mut words = vec![
+        assignment("PATH", env::var_os("PATH").unwrap_or_default()),
+        assignment("HOME", "/run/home"),
+        assignment("OVERHEAR_TEST_CACHE", cache_dir()),
+        assignment("OVERHEAR_TEST_GUEST", "1"),
+    ];
+    words.extend(command.get_envs().filter_map(|(name, value)| Some(assignment(name, value?))));
+    words.extend([command.get_program()].into_iter().chain(command.get_args()).map(quote));
+    fs::write(
+        root.join("job"),
+        format!("cd {} && exec /usr/bin/env -i {}\n", quote(&directory), words.join(" ")),
+    )?;
+    fs::write(root.join("keep"), format!("{}\n{}\n", project_dir().display(), cache_dir().display()))?;
+
+    let pack = "find -L . | cpio --quiet --create --dereference --format=newc >../initramfs";
+    Command::new("sh").args(["-c", pack]).current_dir(root).run()
+}
+
+/// Serves `/` from a mount namespace in which nothing is writable, whatever the guest asks.
+fn share_root(work: &Path) -> Result<Running> {
+    let program = ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"]
+        .into_iter()
+        .find(|path| Path::new(path).exists())
+        .context("a guest needs virtiofsd, which Debian 12 has in qemu-system-common")?;
+    let mut daemon = Command::new(program);
+    daemon
+        .args(["--fd=0", "-o", "source=/,sandbox=chroot,cache=always"])
+        .stdin(OwnedFd::from(UnixListener::bind(work.join("files"))?))
+        .stderr(File::create(work.join("virtiofsd"))?);
+    let read_only = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: 0,
+    };
+    // SAFETY: the closure only makes system calls, with pointers to a constant and to a value that it owns.
+    unsafe {
+        daemon.pre_exec(move || {
+            check(libc::unshare(libc::CLONE_NEWNS).into())?;
+            let (root, size) = (c"/".as_ptr(), size_of_val(&read_only));
+            check(libc::syscall(
+                libc::SYS_mount_setattr,
+                libc::AT_FDCWD,
+                root,
+                libc::AT_RECURSIVE,
+                &read_only,
+                size,
+            ))
+        })
+    };
+    daemon.start()
+}
+
+fn collect(mut from: impl Read, mut echo: Option<impl Write>) -> Vec<u8> {
+    let mut all = Vec::new();
+    let mut buffer = [0; 8192];
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        all.extend(&buffer[..count]);
+        if let Some(echo) = &mut echo {
+            let _ = echo.write_all(&buffer[..count]).and_then(|()| echo.flush());
+        }
+    }
+    all
+}
+
+fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> String {
+    format!("{}={}", quote(name), quote(value))
+}
+
+fn quote(word: impl AsRef<OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}
+
+fn check(result: libc::c_long) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
