@@ -1,0 +1,164 @@
+//! Decodes A64 by instruction class. Where a class is not told apart, it is taken to do the most.
+
+use super::{Flow, Instruction, Register, Source, Trap};
+
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    if !address.is_multiple_of(4) {
+        return None;
+    }
+    let word = Word(u32::from_le_bytes(*bytes.first_chunk()?));
+    let mut decoded = Instruction {
+        address,
+        len: 4,
+        flow: Flow::Next,
+        trap: Trap::Refused,
+        writes: 0,
+        assigns: None,
+        stores: false,
+    };
+    match word.bits(25, 4) {
+        0b0000 => decoded.flow = Flow::Stop,
+        0b1000 | 0b1001 => immediate(word, &mut decoded),
+        0b1010 | 0b1011 => branch(word, &mut decoded),
+        0b0101 | 0b1101 => {
+            decoded.trap = Trap::Stepped;
+            // Only the extended-register add and subtract can name the stack pointer.
+            let to_stack = word.is(0x3fe0_0000, 0x0b20_0000);
+            decoded.writes = if to_stack { 1 << word.rd() } else { general(word.rd()) };
+            if word.is(0x7fe0_ffe0, 0x2a00_03e0) && word.rd() != SP {
+                let from = word.bits(16, 5) as Register;
+                let source = if from == SP { Source::Constant(0) } else { Source::Offset(from, 0) };
+                decoded.assigns = Some((word.rd(), source));
+            }
+        }
+        0b0100 | 0b0110 | 0b1100 | 0b1110 => memory(word, &mut decoded),
+        // Vector instructions, a few of which write a general register.
+        _ => (decoded.writes, decoded.stores) = (general(word.rd()), true),
+    }
+    Some(decoded)
+}
+
+/// Number 31 is the stack pointer or the zero register, depending on the instruction.
+const SP: Register = 31;
+/// x0 to x18 and the link register.
+const CALLER_SAVED: u32 = 0x4007_ffff;
+
+fn immediate(word: Word, decoded: &mut Instruction) {
+    let rd = word.rd();
+    decoded.trap = Trap::Stepped;
+    decoded.writes = general(rd);
+    let source = if word.is(0x1f00_0000, 0x1000_0000) {
+        // adr and adrp.
+        let offset = word.signed(5, 19) << 2 | i64::from(word.bits(29, 2));
+        let here = decoded.address as i64;
+        Source::Constant(if word.bits(31, 1) == 1 { (here & !0xfff) + (offset << 12) } else { here + offset })
+    } else if word.is(0x3f80_0000, 0x1100_0000) {
+        // add and sub.
+        decoded.writes = 1 << rd;
+        let amount = i64::from(word.bits(10, 12) << (12 * word.bits(22, 1)));
+        Source::Offset(word.rn(), if word.bits(30, 1) == 1 { -amount } else { amount })
+    } else if word.is(0x3f80_0000, 0x1280_0000) {
+        // movn and movz.
+        let value = i64::from(word.bits(5, 16)) << (16 * word.bits(21, 2));
+        Source::Constant(if word.bits(30, 1) == 1 { value } else { !value })
+    } else if word.is(0xffff_fc00, 0x9340_7c00) {
+        // sxtw.
+        Source::Offset(word.rn(), 0)
+    } else {
+        // and, orr and eor can name the stack pointer.
+        if word.is(0x1f80_0000, 0x1200_0000) && word.bits(29, 2) != 0b11 {
+            decoded.writes = 1 << rd;
+        }
+        return;
+    };
+    decoded.assigns = decoded.changes(rd).then_some((rd, source));
+}
+
+/// The kernel simulates every plain branch (`arch/arm64/kernel/probes/decode-insn.c`).
+fn branch(word: Word, decoded: &mut Instruction) {
+    let target = |low, count| decoded.address.wrapping_add_signed(word.signed(low, count) << 2);
+    (decoded.flow, decoded.trap) = match word.0 {
+        _ if word.is(0xfc00_0000, 0x1400_0000) => (Flow::Jump(target(0, 26)), Trap::Emulated),
+        _ if word.is(0xfc00_0000, 0x9400_0000) => (Flow::Call(Some(target(0, 26))), Trap::Emulated),
+        _ if word.is(0xff00_0010, 0x5400_0000) => (Flow::Branch(target(5, 19)), Trap::Emulated),
+        _ if word.is(0xff00_0010, 0x5400_0010) => (Flow::Branch(target(5, 19)), Trap::Refused),
+        _ if word.is(0x7e00_0000, 0x3400_0000) => (Flow::Branch(target(5, 19)), Trap::Emulated),
+        _ if word.is(0x7e00_0000, 0x3600_0000) => (Flow::Branch(target(5, 14)), Trap::Emulated),
+        _ if word.is(0xffff_fc1f, 0xd65f_0000) => (Flow::Return, Trap::Emulated),
+        // retaa and retab.
+        0xd65f_0bff | 0xd65f_0fff => (Flow::Return, Trap::Refused),
+        _ if word.is(0xfeff_0000, 0xd61f_0000) => (Flow::IndirectJump, Trap::Refused),
+        _ if word.is(0xfeff_0000, 0xd63f_0000) => (Flow::Call(None), Trap::Refused),
+        // svc.
+        _ if word.is(0xffe0_001f, 0xd400_0001) => (Flow::Call(None), Trap::Refused),
+        // Hints, barriers and system registers.
+        _ if word.is(0xffc0_0000, 0xd500_0000) => {
+            decoded.writes = general(word.rd());
+            (Flow::Next, Trap::Refused)
+        }
+        _ => (Flow::Stop, Trap::Refused),
+    };
+    if let Flow::Call(_) = decoded.flow {
+        (decoded.writes, decoded.stores) = (CALLER_SAVED, true);
+    }
+}
+
+fn memory(word: Word, decoded: &mut Instruction) {
+    let (rt, rt2) = (word.rd(), word.bits(10, 5) as Register);
+    let vector = word.bits(26, 1) == 1;
+    let (loads, loaded, step) = if word.is(0x3a00_0000, 0x2800_0000) {
+        // ldp and stp.
+        let scale = if vector { 2 + word.bits(30, 2) } else { 2 + word.bits(31, 1) };
+        let step = (word.bits(23, 1) == 1).then(|| word.signed(15, 7) << scale);
+        (word.bits(22, 1) == 1, general(rt) | general(rt2), step)
+    } else if word.is(0x3b00_0000, 0x3900_0000)
+        || word.is(0x3b20_0000, 0x3800_0000)
+        || word.is(0x3b20_0c00, 0x3820_0800)
+    {
+        // ldr and str, with a scaled, unscaled or register offset.
+        let step = word.is(0x3b20_0400, 0x3800_0400).then(|| word.signed(12, 9));
+        (word.bits(22, if vector { 1 } else { 2 }) != 0, general(rt), step)
+    } else {
+        // Exclusives, which a probe would break, atomics, literals and vector structures.
+        let named = [rt, rt2, word.rn(), word.bits(16, 5) as Register];
+        (decoded.writes, decoded.stores) = (named.into_iter().fold(0, |all, r| all | general(r)), true);
+        return;
+    };
+    decoded.trap = Trap::Stepped;
+    decoded.stores = !loads;
+    decoded.writes = if loads && !vector { loaded } else { 0 };
+    if let Some(step) = step {
+        decoded.writes |= 1 << word.rn();
+        decoded.assigns = Some((word.rn(), Source::Offset(word.rn(), step)));
+    }
+}
+
+/// The bit of a register field in which 31 means the zero register.
+fn general(register: Register) -> u32 {
+    if register == SP { 0 } else { 1 << register }
+}
+
+#[derive(Clone, Copy)]
+struct Word(u32);
+
+impl Word {
+    fn is(self, mask: u32, value: u32) -> bool {
+        self.0 & mask == value
+    }
+
+    fn bits(self, low: u32, count: u32) -> u32 {
+        self.0 >> low & ((1 << count) - 1)
+    }
+
+    fn signed(self, low: u32, count: u32) -> i64 {
+        i64::from(self.bits(low, count)) << (64 - count) >> (64 - count)
+    }
+
+    fn rd(self) -> Register {
+        self.bits(0, 5) as Register
+    }
+
+    fn rn(self) -> Register {
+        self.bits(5, 5) as Register
+    }
+}

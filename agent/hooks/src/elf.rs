@@ -1,0 +1,196 @@
+//! The parts of an ELF file that the analyses read.
+
+use std::ops::Range;
+
+use gimli::UnwindSection;
+use memchr::memmem;
+use object::elf::{self, FileHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
+use object::LittleEndian as Le;
+
+use crate::code::Arch;
+
+/// A 64-bit executable or shared library, seen at the addresses it was linked for.
+pub struct Image<'a> {
+    pub arch: Arch,
+    bytes: &'a [u8],
+    segments: Vec<Segment<'a>>,
+    sections: SectionTable<'a, FileHeader64<Le>>,
+    unwind: Option<Unwind<'a>>,
+}
+
+/// Bytes of the file, and the address at which they are loaded.
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol<'a> {
+    pub name: &'a [u8],
+    pub address: u64,
+}
+
+impl<'a> Image<'a> {
+    /// `None` unless it is a well-formed program for `arch`.
+    pub fn parse(arch: Arch, bytes: &'a [u8]) -> Option<Self> {
+        let header = native_header(arch, bytes)?;
+        if !matches!(header.e_type(Le), elf::ET_EXEC | elf::ET_DYN) {
+            return None;
+        }
+        let headers = header.program_headers(Le, bytes).ok().filter(|all| all.len() <= MAX_HEADERS)?;
+        let mut segments = Vec::new();
+        for header in headers.iter().filter(|header| header.p_type(Le) == elf::PT_LOAD) {
+            let region = Region { address: header.p_vaddr(Le), bytes: header.data(Le, bytes).ok()? };
+            // From here on, adding an offset or a displacement to an address cannot overflow.
+            if region.address > MAX_ADDRESS {
+                return None;
+            }
+            segments.push(Segment { region, offset: header.p_offset(Le), flags: header.p_flags(Le) });
+        }
+        // The loader ignores sections, so a program runs without them.
+        let sections = header.sections(Le, bytes).unwrap_or_default();
+        let mut image = Self { arch, bytes, segments, sections, unwind: None };
+        image.unwind = headers
+            .iter()
+            .find(|header| header.p_type(Le) == elf::PT_GNU_EH_FRAME)
+            .and_then(|header| Unwind::parse(&image, header.p_vaddr(Le)));
+        Some(image)
+    }
+
+    /// From `address` to the end of its segment.
+    pub fn data_at(&self, address: u64) -> Option<&'a [u8]> {
+        self.segments.iter().find_map(|segment| segment.region.from(address))
+    }
+
+    /// From `address` to the end of its segment, if that is executable.
+    pub fn code_at(&self, address: u64) -> Option<&'a [u8]> {
+        self.code().find_map(|region| region.from(address))
+    }
+
+    /// Where in the file the instruction at `address` is.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.segments_with(elf::PF_X).find(|segment| segment.region.from(address).is_some())?;
+        Some(segment.offset + (address - segment.region.address))
+    }
+
+    /// The executable segments.
+    pub fn code(&self) -> impl Iterator<Item = Region<'a>> {
+        self.segments_with(elf::PF_X).map(|segment| segment.region)
+    }
+
+    /// The writable segments.
+    pub fn variables(&self) -> impl Iterator<Item = Region<'a>> {
+        self.segments_with(elf::PF_W).map(|segment| segment.region)
+    }
+
+    /// Where string literals are. Sections spare us code, GPU kernels and bundled scripts.
+    pub fn constants(&self) -> Vec<Region<'a>> {
+        if let Some(rodata) = self.section(".rodata") {
+            return vec![rodata];
+        }
+        let read_only = self.segments.iter().filter(|segment| segment.flags & elf::PF_W == 0);
+        read_only.map(|segment| segment.region).collect()
+    }
+
+    /// Whether `text` stands among the constants.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.constants().iter().any(|region| memmem::find(region.bytes, text.as_bytes()).is_some())
+    }
+
+    pub fn section(&self, name: &str) -> Option<Region<'a>> {
+        let (_, section) = self.sections.section_by_name(Le, name.as_bytes())?;
+        Some(Region { address: section.sh_addr(Le), bytes: section.data(Le, self.bytes).ok()? })
+    }
+
+    /// The functions defined here whose names contain `part`, each once.
+    pub fn symbols(&self, part: &str) -> Vec<Symbol<'a>> {
+        let mut found = Vec::new();
+        for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+            let Ok(table) = self.sections.symbols(Le, self.bytes, kind) else { continue };
+            let names = self.sections.section(table.string_section()).ok();
+            let names = names.and_then(|names: &SectionHeader64<Le>| names.data(Le, self.bytes).ok());
+            // One pass over the names is far cheaper than a comparison for each symbol.
+            let hits: Vec<_> = memmem::find_iter(names.unwrap_or_default(), part).collect();
+            if hits.is_empty() {
+                continue;
+            }
+            for symbol in table.iter().filter(|s| s.st_type() == elf::STT_FUNC && !s.is_undefined(Le)) {
+                let start = symbol.st_name(Le) as usize;
+                let Some(&hit) = hits.get(hits.partition_point(|&hit| hit < start)) else { continue };
+                if hit - start <= MAX_NAME
+                    && let Ok(name) = table.symbol_name(Le, symbol)
+                    && hit < start + name.len()
+                {
+                    found.push(Symbol { name, address: symbol.st_value(Le) });
+                }
+            }
+        }
+        found.sort_unstable_by_key(|symbol| (symbol.address, symbol.name));
+        found.dedup();
+        found
+    }
+
+    /// The function, or the cold part of one, that the unwind tables place around `address`.
+    pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
+        let Unwind { bases, header, frames } = self.unwind.as_ref()?;
+        let entry = header.table()?.fde_for_address(frames, bases, address, gimli::EhFrame::cie_from_offset);
+        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
+    }
+
+    fn segments_with(&self, flag: u32) -> impl Iterator<Item = &Segment<'a>> {
+        self.segments.iter().filter(move |segment| segment.flags & flag != 0)
+    }
+}
+
+impl<'a> Region<'a> {
+    fn from(self, address: u64) -> Option<&'a [u8]> {
+        let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
+        self.bytes.get(start..).filter(|rest| !rest.is_empty())
+    }
+}
+
+/// Whether `bytes` are an ELF file that is 32-bit, big-endian or for another processor.
+pub fn is_foreign(arch: Arch, bytes: &[u8]) -> bool {
+    let whole_header = bytes.len() >= size_of::<FileHeader64<Le>>();
+    whole_header && bytes.starts_with(&elf::ELFMAG) && native_header(arch, bytes).is_none()
+}
+
+fn native_header(arch: Arch, bytes: &[u8]) -> Option<&FileHeader64<Le>> {
+    let machine = match arch {
+        Arch::X86_64 => elf::EM_X86_64,
+        Arch::Arm64 => elf::EM_AARCH64,
+    };
+    let header = FileHeader64::<Le>::parse(bytes).ok()?;
+    (header.is_little_endian() && header.e_machine(Le) == machine).then_some(header)
+}
+
+const MAX_HEADERS: usize = 256;
+const MAX_ADDRESS: u64 = 1 << 56;
+const MAX_NAME: usize = 1024;
+
+struct Segment<'a> {
+    region: Region<'a>,
+    offset: u64,
+    flags: u32,
+}
+
+type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+
+struct Unwind<'a> {
+    bases: gimli::BaseAddresses,
+    header: gimli::ParsedEhFrameHdr<Reader<'a>>,
+    frames: gimli::EhFrame<Reader<'a>>,
+}
+
+impl<'a> Unwind<'a> {
+    fn parse(image: &Image<'a>, address: u64) -> Option<Self> {
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(address);
+        let header = gimli::EhFrameHdr::new(image.data_at(address)?, gimli::LittleEndian);
+        let header = header.parse(&bases, 8).ok()?;
+        let start = header.eh_frame_ptr().direct().ok()?;
+        let frames = gimli::EhFrame::new(image.data_at(start)?, gimli::LittleEndian);
+        Some(Self { bases: bases.set_eh_frame(start), header, frames })
+    }
+}

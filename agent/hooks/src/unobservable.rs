@@ -1,0 +1,46 @@
+//! Names the programs that speak TLS where no probe can listen, and what to do instead.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Stack;
+use crate::elf::Image;
+
+/// Why a file's TLS cannot be read. It displays as the reason, then the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Unobservable {
+    #[error("Java runs TLS in code that it compiles at run time, where no probe can go. {GATEWAY}")]
+    Java,
+    #[error("Deno's TLS has no hook that overhear can confirm. Run the program with Node or Bun. {GATEWAY}")]
+    Deno,
+    #[error(
+        "its rustls is stripped and has no hook that overhear can confirm. \
+         Build it with `strip = false`, or with rustls's default provider, aws-lc-rs. {GATEWAY}"
+    )]
+    StrippedRustls,
+    #[error("NSS is not supported. Use a build of the program with OpenSSL or GnuTLS. {GATEWAY}")]
+    Nss,
+    #[error("it is a 32-bit program, or one for another processor. Use a build for this machine. {GATEWAY}")]
+    Foreign,
+    #[error(
+        "it has {0}, but built so that overhear cannot confirm safe hooks. \
+         Try a build that keeps its symbols. {GATEWAY}"
+    )]
+    Unconfirmed(Stack),
+}
+
+impl Unobservable {
+    /// For a file in which no stack was found.
+    pub(crate) fn recognise(image: &Image<'_>) -> Option<Self> {
+        let defines = |name: &str| image.symbols(name).iter().any(|symbol| symbol.name == name.as_bytes());
+        if defines("JNI_CreateJavaVM") || defines("JLI_Launch") {
+            Some(Self::Java)
+        } else if defines("SSL_ImportFD") {
+            Some(Self::Nss)
+        } else {
+            None
+        }
+    }
+}
+
+const GATEWAY: &str = "Any program can be observed if its base URL is a plain http:// gateway on this machine.";
