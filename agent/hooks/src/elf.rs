@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use gimli::UnwindSection;
 use memchr::memmem;
+use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
-use object::LittleEndian as Le;
 
 use crate::code::Arch;
 

@@ -43,4 +43,5 @@ impl Unobservable {
     }
 }
 
-const GATEWAY: &str = "Any program can be observed if its base URL is a plain http:// gateway on this machine.";
+const GATEWAY: &str =
+    "Any program can be observed if its base URL is a plain http:// gateway on this machine.";

@@ -47,9 +47,11 @@ impl Function {
             has_tail_call: false,
             escapes: false,
         };
-        let mut pending = vec![(entry, std::array::from_fn(|register| Value::Entry(register as Register, 0)))];
+        let mut pending =
+            vec![(entry, std::array::from_fn(|register| Value::Entry(register as Register, 0)))];
         // The lowest address first, so that paths mostly meet before they go on.
-        while let Some(index) = (0..pending.len()).min_by_key(|&index| pending.get(index).map(|next| next.0)) {
+        while let Some(index) = (0..pending.len()).min_by_key(|&index| pending.get(index).map(|next| next.0))
+        {
             let (address, registers) = pending.swap_remove(index);
             if function.steps.len() > MAX_STEPS || pending.len() > MAX_PENDING {
                 return None;
@@ -106,7 +108,8 @@ impl Function {
     pub fn forwards(&self) -> bool {
         let leaves = |step: &&Step| step.instruction.flow != Flow::Next;
         self.steps.range(self.entry..).map(|(_, step)| step).find(leaves).is_some_and(|step| {
-            matches!(step.instruction.flow, Flow::Jump(_) | Flow::IndirectJump) && step.depth(self.arch) == Some(0)
+            matches!(step.instruction.flow, Flow::Jump(_) | Flow::IndirectJump)
+                && step.depth(self.arch) == Some(0)
         })
     }
 }

@@ -97,7 +97,9 @@ fn assigns(decoded: &iced_x86::Instruction) -> Option<(Register, Source)> {
         },
         Mnemonic::Xor if register(1) == Some(target) => Source::Constant(0),
         Mnemonic::Add if decoded.op0_register().is_gpr64() => Source::Offset(target, immediate?),
-        Mnemonic::Sub if decoded.op0_register().is_gpr64() => Source::Offset(target, immediate?.wrapping_neg()),
+        Mnemonic::Sub if decoded.op0_register().is_gpr64() => {
+            Source::Offset(target, immediate?.wrapping_neg())
+        }
         Mnemonic::Lea if decoded.is_ip_rel_memory_operand() => {
             Source::Constant(decoded.ip_rel_memory_address() as i64)
         }

@@ -10,7 +10,8 @@ use crate::{Hooks, Stack};
 pub fn find(image: &Image<'_>) -> Result<Vec<Hooks>, Stack> {
     let symbols = image.symbols("SSL_");
     let defines = |name| named(&symbols, name).next().is_some();
-    if !(defines("SSL_read") || defines("SSL_read_ex")) || !(defines("SSL_write") || defines("SSL_write_ex")) {
+    if !(defines("SSL_read") || defines("SSL_read_ex")) || !(defines("SSL_write") || defines("SSL_write_ex"))
+    {
         return Ok(Vec::new());
     }
     let stack = if image.mentions("ssl_lib.cc\0") { Stack::BoringSsl } else { Stack::OpenSsl };
@@ -36,6 +37,8 @@ fn by_symbol<'a>(image: &'a Image<'a>, symbols: &[Symbol<'_>]) -> Option<Plan<'a
             }
         }
     }
-    named(symbols, "SSL_free").chain(named(symbols, "SSL_clear")).try_for_each(|address| plan.close(address))?;
+    named(symbols, "SSL_free")
+        .chain(named(symbols, "SSL_clear"))
+        .try_for_each(|address| plan.close(address))?;
     Some(plan)
 }
