@@ -19,6 +19,11 @@ pub struct Process {
     pub agent: Agent,
     /// Whether the operator's content limits leave this process out.
     pub content_denied: bool,
+    /// Whether it chose its own `service.name`.
+    pub self_named: bool,
+    /// From its cgroup, so unlike its resource attributes they can be trusted.
+    pub pod_uid: Option<String>,
+    pub container_id: Option<String>,
 }
 
 /// An OpenTelemetry resource.

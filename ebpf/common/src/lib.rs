@@ -2,6 +2,22 @@
 
 #![no_std]
 
+mod config;
+mod event;
 mod probe;
+mod state;
 
+pub use config::*;
+pub use event::*;
 pub use probe::*;
+pub use state::*;
+
+macro_rules! aya_pod {
+    ($($name:ty),*) => {$(
+        // SAFETY: each derives bytemuck's `Pod`, which checks the same.
+        #[cfg(feature = "aya")]
+        unsafe impl aya::Pod for $name {}
+    )*};
+}
+
+aya_pod!(Call, Cgroup, Config, Member, Object, Scan, Socket, Stdio, Stream);

@@ -1,0 +1,62 @@
+//! Constants that the loader sets, so that the verifier drops the code they rule out.
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// The inode number of overhear's PID namespace, in which every pid here counts.
+    pub pid_namespace: u32,
+    pub flags: u32,
+    /// The index of the `pids` controller, for `CGROUP_V1`.
+    pub pids_controller: u32,
+    pub offsets: Offsets,
+}
+
+impl Config {
+    pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
+
+    /// Withhold a TLS hello until its process has probes.
+    pub const HOLD: u32 = 1;
+    /// Every process is in scope, unless `CGROUPS` denies it.
+    pub const ALL: u32 = 2;
+    /// Consult the `CGROUPS` map with the unified hierarchy.
+    pub const CGROUP_V2: u32 = 4;
+    /// Consult it with the `pids` controller's version 1 hierarchy.
+    pub const CGROUP_V1: u32 = 8;
+    /// Report every exec, so that user space can match the executable's path.
+    pub const ALL_EXECS: u32 = 16;
+}
+
+/// Field offsets from the running kernel's BTF, named `{structure}_{field}`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Offsets {
+    pub task_tgid: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_mm: u32,
+    pub task_signal: u32,
+    pub task_cgroups: u32,
+    pub task_files: u32,
+    pub signal_live: u32,
+    pub mm_exec_vm: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_nr: u32,
+    pub upid_ns: u32,
+    /// The structure's size.
+    pub upid: u32,
+    pub pid_namespace_inum: u32,
+    pub css_set_dfl_cgrp: u32,
+    pub css_set_subsys: u32,
+    pub css_cgroup: u32,
+    pub cgroup_parent: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
+    pub files_fdt: u32,
+    pub fdtable_fd: u32,
+    pub file_inode: u32,
+    pub inode_mode: u32,
+    pub inode_ino: u32,
+}

@@ -1,0 +1,93 @@
+//! What the two ring buffers carry: records for the parsing side, notices for the privileged side.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The head of an entry in the `RECORDS` ring. `len` bytes follow it, then padding.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Record {
+    pub source: Source,
+    /// On the monotonic clock.
+    pub time: u64,
+    pub offset: u64,
+    /// No later record of this direction starts before here, so what is missing up to here is lost.
+    pub floor: u64,
+    pub len: u32,
+    pub kind: u16,
+    pub direction: u16,
+}
+
+impl Record {
+    pub const DATA: u16 = 1;
+    /// Holds a socket's `Endpoints`, and comes before its data.
+    pub const ENDPOINTS: u16 = 2;
+    /// The direction ends at `offset`.
+    pub const FINISH: u16 = 3;
+    /// The end that sends in `direction` closed, after `offset` bytes sent and `floor` received.
+    pub const CLOSE: u16 = 4;
+    /// The process exited or became another program.
+    pub const EXIT: u16 = 5;
+
+    pub const SENT: u16 = 0;
+    pub const RECEIVED: u16 = 1;
+}
+
+/// Whose bytes they are.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Source {
+    /// Random, since Linux 5.10 has no atomic counter that returns its value.
+    pub stream: u64,
+    /// A `Member::id`.
+    pub process: u64,
+    pub pid: u32,
+    pub transport: u32,
+}
+
+impl Source {
+    pub const TLS: u32 = 0;
+    pub const TCP: u32 = 1;
+    pub const STDIO: u32 = 2;
+}
+
+/// IPv4 addresses are mapped into IPv6.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Endpoints {
+    /// In network order.
+    pub local: [u32; 4],
+    pub remote: [u32; 4],
+    pub local_port: u32,
+    pub remote_port: u32,
+}
+
+/// An entry in the `NOTICES` ring.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notice {
+    pub kind: u32,
+    pub pid: u32,
+    /// A `Member::id`; zero for an exec outside the scope.
+    pub process: u64,
+    pub time: u64,
+    /// For `HELLO`, the socket's cookie. For `EXIT` and `LEFT`, `Member::unread`.
+    pub value: u64,
+    /// For `HELLO`, the pages of code that the process maps, if known.
+    pub code_pages: u64,
+}
+
+impl Notice {
+    pub const EXEC: u32 = 1;
+    /// Its last thread is leaving.
+    pub const EXIT: u32 = 2;
+    /// Its first TCP connection or listener.
+    pub const SOCKET: u32 = 3;
+    /// It starts a TLS handshake, and may have mapped code since it was last scanned.
+    pub const HELLO: u32 = 4;
+    /// It sent TLS application data for the first time.
+    pub const ENCRYPTED: u32 = 5;
+    /// It left the scope or became another program.
+    pub const LEFT: u32 = 6;
+    /// Of no process: a cgroup was made.
+    pub const CGROUP: u32 = 7;
+}

@@ -1,0 +1,172 @@
+//! The keys and values of the maps.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Source;
+
+/// A process in scope, by pid, in the `MEMBERS` map.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Member {
+    /// Random, and new after each exec.
+    pub id: u64,
+    pub reason: u32,
+    // A byte each, so that threads can't undo each other's marks.
+    /// It opened a TCP socket.
+    pub networked: u8,
+    /// It began a TLS handshake.
+    pub greeted: u8,
+    /// It sent TLS application data.
+    pub encrypted: u8,
+    /// A probe saw its TLS plaintext.
+    pub decrypted: u8,
+}
+
+impl Member {
+    /// Named by pid, or a descendant of one that was. Outlasts an exec.
+    pub const TREE: u32 = 1;
+    /// Its executable's path matched.
+    pub const EXECUTABLE: u32 = 2;
+    /// By its cgroup or by `Config::ALL`, which is tested again at each use.
+    pub const RULE: u32 = 3;
+    /// overhear itself.
+    pub const EXCLUDED: u32 = 4;
+
+    /// Whether it talks TLS that no probe reads.
+    pub fn unread(&self) -> bool {
+        self.encrypted != 0 && self.decrypted == 0
+    }
+}
+
+/// A key of the `CGROUPS` map, whose value is 1 to allow and 0 to deny. The nearest ancestor decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cgroup {
+    pub id: u64,
+    /// `Config::CGROUP_V1` or `Config::CGROUP_V2`.
+    pub hierarchy: u64,
+}
+
+/// The last time that user space gave a process its probes, by `Member::id`, in the `SCANS` map.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Scan {
+    /// Of the latest notice that it answers.
+    pub time: u64,
+    pub code_pages: u64,
+}
+
+/// A key of the maps that hold something of a process: a TLS object, a thread or a goroutine.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Object {
+    pub process: u64,
+    pub address: u64,
+}
+
+/// A connection and how far each direction has come.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stream {
+    pub source: Source,
+    pub offsets: [u64; 2],
+}
+
+/// Bytes to copy, and where in their stream they belong. Copying uses it up.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    /// An address in the process, or an offset in the packet.
+    pub at: u64,
+    pub len: u64,
+    pub offset: u64,
+    pub time: u64,
+}
+
+/// The read or write that a thread or goroutine is in.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Call {
+    /// Until the exit, its `len` is the buffer's size.
+    pub span: Span,
+    /// The TLS object; zero between calls.
+    pub connection: u64,
+    /// Where an `_ex` function puts its count. For Go, the top of the stack if the buffer is on it.
+    pub extra: u64,
+    pub direction: u16,
+    pub padding: [u16; 3],
+}
+
+/// A TCP socket of a member, in the `SOCKETS` storage. Accepted sockets copy their listener's.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Socket {
+    /// `source.stream` is zero until plaintext is seen.
+    pub stream: Stream,
+    /// When its TLS hello was first offered.
+    pub hello_time: u64,
+    /// The sequence number of offset zero.
+    pub first_sequence: [u32; 2],
+    pub started: [u8; 2],
+    pub state: u8,
+    pub accepted: u8,
+    pub announced: u32,
+}
+
+impl Socket {
+    pub const NEW: u8 = 0;
+    pub const PLAIN: u8 = 1;
+    /// The peer sent TLS first.
+    pub const GREETED: u8 = 2;
+    pub const HELD: u8 = 3;
+    pub const TLS: u8 = 4;
+}
+
+/// A member whose standard input and output are pipes or sockets, by pid, in the `STDIO` map.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Stdio {
+    pub stream: Stream,
+    /// By direction. Not descriptors: servers move these away from stray prints.
+    pub inodes: [u64; 2],
+    /// Its input began as JSON-RPC does.
+    pub proven: u64,
+}
+
+/// What the parsing side wants dropped from a stream. It writes the `SKIPS` array through a mapping.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct SkipSlot {
+    /// Zero while the slot changes hands.
+    pub stream: u64,
+    /// Drop a direction's bytes before this offset.
+    pub until: [u64; 2],
+    /// Drop a direction's bytes while the other's offset is below this.
+    pub until_reply: [u64; 2],
+}
+
+impl SkipSlot {
+    /// Streams that share a slot only lose a skip.
+    pub const COUNT: usize = 16_384;
+
+    pub fn index(stream: u64) -> usize {
+        stream as usize % Self::COUNT
+    }
+}
+
+/// Indices of the `COUNTERS` array, which all three sides map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tally {
+    RingBytesLost,
+    RingEventsLost,
+    UnreadableBytesLost,
+    TableEventsLost,
+    LateAttaches,
+    ProcessesUnobservable,
+    /// Not a count: a hold ran out, so none starts until the privileged side is back.
+    Stalled,
+}
+
+impl Tally {
+    pub const COUNT: usize = Self::Stalled as usize + 1;
+}

@@ -1,0 +1,99 @@
+//! Reads of kernel structures, at the offsets that the loader found. A failed read gives zero.
+
+use aya_ebpf::helpers::generated as helpers;
+use overhear_ebpf_common::Config;
+
+use crate::config;
+use crate::maps::zeroed;
+
+/// How deep overhear's own PID namespace may be.
+const PID_LEVELS: u32 = 8;
+
+/// The address of a `task_struct`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Task(pub u64);
+
+impl Task {
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { helpers::bpf_get_current_task() })
+    }
+
+    /// Its process's id in overhear's PID namespace, or zero if it is not visible there.
+    #[inline(never)]
+    pub fn pid(self) -> u32 {
+        let namespace = config!(pid_namespace);
+        if namespace == Config::INITIAL_PID_NAMESPACE {
+            return read(self.0, config!(offsets.task_tgid));
+        }
+        let pid = read(self.leader().0, config!(offsets.task_thread_pid));
+        let deepest: u32 = read(pid, config!(offsets.pid_level));
+        let mut upid = pid + u64::from(config!(offsets.pid_numbers));
+        for level in 0..PID_LEVELS {
+            let ns = read(upid, config!(offsets.upid_ns));
+            if read::<u32>(ns, config!(offsets.pid_namespace_inum)) == namespace {
+                return read(upid, config!(offsets.upid_nr));
+            }
+            if level >= deepest {
+                break;
+            }
+            upid += u64::from(config!(offsets.upid));
+        }
+        0
+    }
+
+    pub fn leader(self) -> Self {
+        Self(read(self.0, config!(offsets.task_group_leader)))
+    }
+
+    /// How many of its process's threads have not begun to exit.
+    pub fn live_threads(self) -> u32 {
+        read(read(self.0, config!(offsets.task_signal)), config!(offsets.signal_live))
+    }
+
+    /// Changes when the process maps a library.
+    pub fn code_pages(self) -> u64 {
+        read(read(self.0, config!(offsets.task_mm)), config!(offsets.mm_exec_vm))
+    }
+
+    /// The inode number behind a descriptor that is open, if it is a pipe or a socket.
+    pub fn channel(self, descriptor: u32) -> Option<u64> {
+        const TYPE: u16 = 0o170_000;
+        const FIFO: u16 = 0o010_000;
+        const SOCKET: u16 = 0o140_000;
+        let table = read(read(self.0, config!(offsets.task_files)), config!(offsets.files_fdt));
+        let file = read(read(table, config!(offsets.fdtable_fd)), descriptor.wrapping_mul(8));
+        let inode = read(file, config!(offsets.file_inode));
+        let mode: u16 = read(inode, config!(offsets.inode_mode));
+        matches!(mode & TYPE, FIFO | SOCKET).then(|| read(inode, config!(offsets.inode_ino)))
+    }
+}
+
+pub fn read<T: Copy>(base: u64, offset: u32) -> T {
+    let mut value: T = zeroed();
+    let address = base.wrapping_add(offset.into());
+    // SAFETY: the helper checks the source, and the destination has the size given.
+    unsafe { helpers::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address as _) };
+    value
+}
+
+/// The same from the current process's memory.
+pub fn read_user<T: Copy>(address: u64) -> T {
+    let mut value: T = zeroed();
+    // SAFETY: the helper checks the source, and the destination has the size given.
+    unsafe { helpers::bpf_probe_read_user((&raw mut value).cast(), size_of::<T>() as u32, address as _) };
+    value
+}
+
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+/// Never zero.
+pub fn random_id() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    let half = || u64::from(unsafe { helpers::bpf_get_prandom_u32() });
+    half() << 32 | half() | 1 << 63
+}

@@ -1,0 +1,226 @@
+//! Follows the TCP sockets of members, in any network namespace, and copies those that are plaintext.
+
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{
+    __sk_buff, BPF_SK_STORAGE_GET_F_CREATE, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_SOCK_OPS_TCP_LISTEN_CB, BPF_TCP_LISTEN,
+    BPF_TCP_SYN_SENT, bpf_sock,
+};
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::macros::{cgroup_skb, sock_ops};
+use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
+use overhear_ebpf_common::{Endpoints, Notice, Member, Record, Span, Socket, Source};
+
+use crate::emit::{self, Origin};
+use crate::kernel::{Task, now, random_id};
+use crate::maps::{SOCKETS, zeroed};
+use crate::{hello, scope};
+
+const PASS: i32 = 1;
+/// Leaves the bytes queued and unsent, as a firewall's drop does.
+const WITHHOLD: i32 = 0;
+
+const FIN: u8 = 1;
+const SYN: u8 = 2;
+const RST: u8 = 4;
+
+/// Marks a member's new sockets. Both operations run in the process that asked for them.
+#[sock_ops]
+fn own_socket(context: SockOpsContext) -> u32 {
+    let listens = context.op() == BPF_SOCK_OPS_TCP_LISTEN_CB;
+    if listens || context.op() == BPF_SOCK_OPS_TCP_CONNECT_CB {
+        let pid = Task::current().pid();
+        // SAFETY: the context is this program's.
+        let sk = unsafe { (*context.ops).__bindgen_anon_2.sk };
+        if !sk.is_null()
+            && let Some(member) = scope::current(pid)
+            && let Some(socket) = storage(sk, BPF_SK_STORAGE_GET_F_CREATE)
+        {
+            *socket = zeroed();
+            socket.stream.source = Source { stream: 0, process: member.id, pid, transport: Source::TCP };
+            socket.accepted = listens.into();
+            if member.networked == 0 {
+                member.networked = 1;
+                emit::notice(Notice::SOCKET, pid, member.id, 0, 0);
+            }
+        }
+    }
+    1
+}
+
+#[cgroup_skb(egress)]
+fn egress(context: SkBuffContext) -> i32 {
+    observe(Packet(context.as_ptr().cast()), Record::SENT).unwrap_or(PASS)
+}
+
+#[cgroup_skb(ingress)]
+fn ingress(context: SkBuffContext) -> i32 {
+    observe(Packet(context.as_ptr().cast()), Record::RECEIVED);
+    PASS
+}
+
+/// Starts at its IP header.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Packet(*mut __sk_buff);
+
+impl Packet {
+    /// Zeros, if the packet is too short.
+    fn bytes<const N: usize>(self, at: u32) -> [u8; N] {
+        let mut bytes = [0; N];
+        // SAFETY: the array has that many bytes.
+        unsafe { self.load(at.into(), bytes.as_mut_ptr().cast(), N as u32) };
+        bytes
+    }
+
+    pub fn socket_cookie(self) -> u64 {
+        // SAFETY: it is the program's context.
+        unsafe { helpers::bpf_get_socket_cookie(self.0.cast()) }
+    }
+}
+
+impl Origin for Packet {
+    /// The largest offloaded segment is 512 KiB.
+    const PIECES: usize = 2;
+
+    unsafe fn load(self, at: u64, to: *mut c_void, len: u32) -> bool {
+        // SAFETY: the helper checks the source, and the caller the destination.
+        unsafe { helpers::bpf_skb_load_bytes(self.0.cast(), at as u32, to, len) == 0 }
+    }
+}
+
+struct Segment {
+    sequence: u32,
+    flags: u8,
+    payload: u32,
+    len: u32,
+}
+
+#[inline(always)]
+fn observe(packet: Packet, direction: u16) -> Option<i32> {
+    // SAFETY: it is the program's context, and the helper checks the socket.
+    let sk = unsafe { helpers::bpf_sk_fullsock(ptr::from_mut((*packet.0).__bindgen_anon_2.sk.as_mut()?)).as_mut()? };
+    let socket = storage(sk, 0)?;
+    // A listener's entry is the pattern for the sockets that it accepts.
+    if matches!(sk.state, BPF_TCP_LISTEN | BPF_TCP_SYN_SENT) || socket.state == Socket::TLS && direction != Record::SENT {
+        return None;
+    }
+    let segment = segment(packet).filter(|segment| segment.flags & SYN == 0)?;
+    if segment.len == 0 && segment.flags & (FIN | RST) == 0 {
+        return None;
+    }
+    let member = owner(socket)?;
+    if segment.len != 0 {
+        let start = packet.bytes(segment.payload);
+        if direction == Record::SENT && hello::withhold(packet, socket, member, start, segment.len) {
+            return Some(WITHHOLD);
+        }
+        if socket.state == Socket::NEW && hello::is_tls(start) {
+            socket.state = if direction == Record::SENT { Socket::TLS } else { Socket::GREETED };
+        } else if socket.state == Socket::NEW {
+            (socket.state, socket.stream.source.stream) = (Socket::PLAIN, random_id());
+        }
+    }
+    if socket.state == Socket::PLAIN {
+        copy(packet, sk, socket, direction, &segment);
+    }
+    None
+}
+
+/// The member that the socket belongs to, which may have become another program since.
+fn owner(socket: &mut Socket) -> Option<&'static mut Member> {
+    let source = &mut socket.stream.source;
+    let member = scope::member(source.pid)?;
+    if source.process != member.id {
+        if socket.state != Socket::NEW {
+            return None;
+        }
+        source.process = member.id;
+    }
+    Some(member)
+}
+
+#[inline(always)]
+fn segment(packet: Packet) -> Option<Segment> {
+    const TCP: u8 = 6;
+    let ip: [u8; 10] = packet.bytes(0);
+    let (protocol, start) = match ip[0] >> 4 {
+        4 => (ip[9], u32::from(ip[0] & 15) * 4),
+        _ => (ip[6], 40),
+    };
+    let tcp: [u8; 14] = packet.bytes(start);
+    let payload = start + u32::from(tcp[12] >> 4) * 4;
+    // SAFETY: it is the program's context.
+    let len = unsafe { (*packet.0).len }.checked_sub(payload)?;
+    let sequence = u32::from_be_bytes([tcp[4], tcp[5], tcp[6], tcp[7]]);
+    (protocol == TCP).then_some(Segment { sequence, flags: tcp[13], payload, len })
+}
+
+#[inline(always)]
+fn copy(packet: Packet, sk: &mut bpf_sock, socket: &mut Socket, direction: u16, segment: &Segment) -> Option<()> {
+    if socket.announced == 0 {
+        announce(sk, socket);
+    }
+    // Packets leave in order, but arrive in any. What TCP has taken in will not come again.
+    let settled = match direction {
+        Record::SENT => segment.sequence,
+        // SAFETY: the helper checks the socket.
+        _ => unsafe { helpers::bpf_tcp_sock(sk).as_ref()?.rcv_nxt },
+    };
+    let this = usize::from(direction);
+    if socket.started[this] == 0 {
+        (socket.started[this], socket.first_sequence[this]) = (1, settled);
+    }
+    let next = socket.stream.offsets[this];
+    let expected = socket.first_sequence[this].wrapping_add(next as u32);
+    let locate = |sequence: u32| next.checked_add_signed((sequence.wrapping_sub(expected) as i32).into());
+    let offset = locate(segment.sequence)?;
+    let end = offset + u64::from(segment.len);
+    let floor = next.max(locate(settled).unwrap_or(0));
+    if segment.len != 0 && end > next {
+        socket.stream.offsets[this] = if offset <= floor { end.max(floor) } else { floor };
+        let mut span = Span { at: segment.payload.into(), len: segment.len.into(), offset, time: now() };
+        emit::copy(&socket.stream, direction, &mut span, floor, packet);
+    }
+    if segment.flags & RST != 0 {
+        emit::close(&socket.stream, direction);
+    } else if segment.flags & FIN != 0 && end >= next {
+        emit::mark(&socket.stream.source, Record::FINISH, direction, end, socket.stream.offsets[this].max(floor));
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn announce(sk: &bpf_sock, socket: &mut Socket) {
+    const AF_INET: u32 = 2;
+    const MAPPED: u32 = 0xffff_u32.to_be();
+    let word = crate::maps::volatile::<u32>;
+    let words = |[a, b, c, d]: &[u32; 4]| [word(a), word(b), word(c), word(d)];
+    let Some(record) = emit::reserve(&socket.stream.source, Record::ENDPOINTS, size_of::<Endpoints>() as u64) else {
+        return;
+    };
+    (record.time, record.len) = (now(), size_of::<Endpoints>() as u32);
+    // SAFETY: the reservation has room for it after the record.
+    let endpoints = unsafe { &mut *ptr::from_mut(record).add(1).cast::<Endpoints>() };
+    (endpoints.local, endpoints.remote) = (words(&sk.src_ip6), words(&sk.dst_ip6));
+    let (local, remote) = (word(&sk.src_ip4), word(&sk.dst_ip4));
+    if sk.family == AF_INET {
+        (endpoints.local, endpoints.remote) = ([0, 0, MAPPED, local], [0, 0, MAPPED, remote]);
+    }
+    endpoints.local_port = sk.src_port;
+    // Before Linux 5.18 this field is 32 bits wide, and must be read so.
+    // SAFETY: it is aligned, and padding follows it.
+    let port = unsafe { (&raw const sk.dst_port).cast::<u32>().read_volatile() };
+    endpoints.remote_port = u16::from_be(port as u16).into();
+    emit::submit(record);
+    socket.announced = 1;
+}
+
+#[inline(always)]
+fn storage(sk: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
+    let map = ptr::from_ref(&SOCKETS).cast_mut().cast();
+    // SAFETY: the helper checks the socket, and the storage lives as long as that does.
+    unsafe { helpers::bpf_sk_storage_get(map, sk.cast(), ptr::null_mut(), flags.into()).cast::<Socket>().as_mut() }
+}

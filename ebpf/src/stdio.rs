@@ -1,0 +1,84 @@
+//! Copies the standard input and output of members that prove to be JSON-RPC servers.
+//!
+//! Every system call on the machine passes here, so it is attached only while `STDIO` has entries.
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use overhear_ebpf_common::{Record, Span, Stdio};
+
+use crate::arch::*;
+use crate::emit;
+use crate::kernel::{Task, now, read, read_user};
+use crate::maps::{STDIO, entry};
+use crate::scope;
+
+/// A blocking write can be far larger than its pipe: 16 MiB.
+const PIECES: usize = 64;
+const VECTORS: u64 = 8;
+const PIECES_OF_A_VECTOR: usize = 4;
+
+#[raw_tracepoint]
+fn sys_exit(context: RawTracePointContext) -> i32 {
+    let len: i64 = context.arg(1);
+    if len > 0 {
+        observe(context.arg(0), len as u64);
+    }
+    0
+}
+
+#[inline(always)]
+fn observe(registers: u64, mut len: u64) -> Option<()> {
+    let register = |index: usize| read::<u64>(registers, index as u32 * 8);
+    let (direction, vectored) = match register(SYSCALL_NUMBER) as u32 {
+        READ | RECVFROM => (Record::RECEIVED, false),
+        READV | PREADV2 => (Record::RECEIVED, true),
+        WRITE | SENDTO => (Record::SENT, false),
+        WRITEV | PWRITEV2 => (Record::SENT, true),
+        _ => return None,
+    };
+    let task = Task::current();
+    let pid = task.pid();
+    let stdio = entry(&STDIO, &pid)?;
+    if task.channel(register(SYSCALL_ARGUMENTS[0]) as u32)? != stdio.inodes[usize::from(direction)]
+        || scope::member(pid)?.id != stdio.stream.source.process
+    {
+        return None;
+    }
+    let at = register(SYSCALL_ARGUMENTS[1]);
+    if stdio.proven == 0 {
+        prove(pid, stdio, direction, if vectored { read_user(at) } else { at })?;
+    }
+    let time = now();
+    if !vectored {
+        emit::append::<PIECES>(&mut stdio.stream, direction, &mut Span { at, len, offset: 0, time });
+        return None;
+    }
+    let end = stdio.stream.offsets[usize::from(direction)] + len;
+    for index in 0..VECTORS {
+        let [at, size]: [u64; 2] = read_user(at + index * 16);
+        let mut span = Span { at, len: size.min(len), offset: 0, time };
+        len -= span.len;
+        emit::append::<PIECES_OF_A_VECTOR>(&mut stdio.stream, direction, &mut span);
+        if len == 0 {
+            break;
+        }
+    }
+    stdio.stream.offsets[usize::from(direction)] = end;
+    None
+}
+
+/// The first input decides: a server may print anything before it serves.
+#[inline(always)]
+fn prove(pid: u32, stdio: &mut Stdio, direction: u16, at: u64) -> Option<()> {
+    if direction != Record::RECEIVED {
+        return None;
+    }
+    let start: u64 = read_user(at);
+    let is = |prefix: &[u8; 8], len: u32| (start ^ u64::from_le_bytes(*prefix)) << (64 - 8 * len) == 0;
+    if is(br#"{"jsonrp"#, 8) || is(br#"{"method"#, 8) || is(br#"{"params"#, 8) || is(br#"{"id":  "#, 6) {
+        stdio.proven = 1;
+        return Some(());
+    }
+    let _ = STDIO.remove(pid);
+    None
+}
