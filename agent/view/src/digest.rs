@@ -1,0 +1,117 @@
+//! Totals and findings over any number of traces, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use overhear_model::span::{Role, TraceId};
+
+use crate::findings::{Detector, Fault};
+use crate::node::Kind;
+use crate::tally::Tally;
+use crate::trace::Trace;
+
+/// Names in one table. The rest share a row.
+const NAMES: usize = 500;
+const OTHERS: &str = "(others)";
+/// Traces remembered for each kind of finding.
+const EXAMPLES: usize = 3;
+
+#[derive(Debug, Default)]
+pub struct Digest {
+    pub runs: u64,
+    /// By role, outermost first. They are never added up, as two roles may have seen the same call.
+    sections: [Section; 3],
+    pub faults: BTreeMap<Fault, Sightings>,
+    /// Whole calls are known to be missing.
+    partial: bool,
+    detector: Detector,
+}
+
+#[derive(Debug, Default)]
+pub struct Section {
+    pub total: Tally,
+    pub models: Table,
+    pub tools: Table,
+}
+
+#[derive(Debug, Default)]
+pub struct Table(BTreeMap<String, Tally>);
+
+#[derive(Debug, Default)]
+pub struct Sightings {
+    pub count: u64,
+    pub examples: Vec<TraceId>,
+}
+
+impl Digest {
+    /// Counts a trace and fills in its findings. Traces of one session come oldest first.
+    pub fn add(&mut self, trace: &mut Trace) {
+        for entry in &trace.entries {
+            let (node, section) = (&entry.node, &mut self.sections[entry.node.role as usize]);
+            let table = match &node.kind {
+                Kind::Call(call) if !call.duplicate => &mut section.models,
+                Kind::Tool(_) => &mut section.tools,
+                Kind::Run(_) => {
+                    self.runs += 1;
+                    continue;
+                }
+                Kind::Call(_) | Kind::Workflow => continue,
+            };
+            let tally = Tally::of(node);
+            table.add(node.label(), &tally);
+            section.total.add(&tally);
+        }
+        trace.findings = self.detector.examine(trace);
+        for finding in &trace.findings {
+            let sightings = self.faults.entry(finding.fault).or_default();
+            sightings.count += 1;
+            if sightings.examples.len() < EXAMPLES && !sightings.examples.contains(&trace.id) {
+                sightings.examples.push(trace.id);
+            }
+        }
+    }
+
+    /// Makes the totals lower bounds.
+    pub fn mark_partial(&mut self) {
+        self.partial = true;
+    }
+
+    /// The roles that saw anything, outermost first.
+    pub fn sections(&self) -> impl Iterator<Item = (Role, &Section)> {
+        let sections = [Role::Client, Role::Gateway, Role::Server].into_iter().zip(&self.sections);
+        sections.filter(|(_, section)| section.total.calls + section.total.tools > 0)
+    }
+
+    /// Of the outermost role that saw a call.
+    pub fn total(&self) -> (Role, Tally) {
+        let chosen = self.sections().min_by_key(|(_, section)| section.total.calls == 0);
+        let (role, total) = chosen.map(|(role, section)| (role, section.total)).unwrap_or_default();
+        (role, self.bounded(total))
+    }
+
+    /// Marks a sum as a lower bound if calls are missing.
+    pub fn bounded(&self, mut tally: Tally) -> Tally {
+        if self.partial {
+            tally.mark_partial();
+        }
+        tally
+    }
+}
+
+impl Table {
+    /// Dearest first, then by tokens and time.
+    pub fn ranked(&self) -> Vec<(&str, &Tally)> {
+        let mut rows: Vec<_> = self.0.iter().map(|(name, tally)| (name.as_str(), tally)).collect();
+        let cost = |tally: &Tally| tally.cost.value.unwrap_or_default();
+        let size = |tally: &Tally| (tally.input.value, tally.tool_time);
+        rows.sort_by(|(_, a), (_, b)| cost(b).total_cmp(&cost(a)).then(size(b).cmp(&size(a))));
+        rows
+    }
+
+    fn add(&mut self, name: &str, tally: &Tally) {
+        if let Some(row) = self.0.get_mut(name) {
+            return row.add(tally);
+        }
+        let name = if self.0.len() < NAMES { name } else { OTHERS };
+        self.0.entry(name.to_owned()).or_default().add(tally);
+    }
+}

@@ -1,0 +1,238 @@
+//! What the views keep of a span. It has no field that could hold content.
+
+use std::time::Duration;
+
+use overhear_model::call::{Operation, ToolCall, Usage};
+use overhear_model::hash::Hash;
+use overhear_model::http::Incomplete;
+use overhear_model::span::{ModelSpan, Role, RunEnd, Span, SpanContext, SpanId, SpanKind};
+use overhear_model::time::Time;
+
+/// Bytes kept of an observed name.
+const NAME_LIMIT: usize = 256;
+/// Entries kept of an observed list.
+const LIST_LIMIT: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub context: SpanContext,
+    pub parent: Option<SpanId>,
+    pub root: bool,
+    pub start: Time,
+    pub end: Time,
+    /// The model's, tool's, agent's or workflow's. Empty if unknown.
+    pub name: String,
+    pub service: String,
+    pub pid: Option<u32>,
+    pub session: Option<String>,
+    pub role: Role,
+    pub error: Option<String>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Call(Box<Call>),
+    Tool(Tool),
+    Run(Run),
+    Workflow,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub operation: Operation,
+    pub step: Option<u32>,
+    /// Empty for a duplicate.
+    pub usage: Usage,
+    pub cost: Option<f64>,
+    /// The provider may have charged for it, so that a figure it lacks is missing from sums.
+    pub billable: bool,
+    pub usage_missing: bool,
+    pub duplicate: bool,
+    pub incomplete: Option<Incomplete>,
+    /// Each once.
+    pub finish_reasons: Vec<String>,
+    pub max_tokens: Option<u64>,
+    pub first_chunk: Option<Duration>,
+    pub retries: u64,
+    /// Each once.
+    pub retry_errors: Vec<String>,
+    pub system_hash: Option<Hash>,
+    pub tools_hash: Option<Hash>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub arguments_hash: Option<Hash>,
+    pub result_bytes: Option<u64>,
+    pub inferred: bool,
+    pub unanswered: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub end: RunEnd,
+    pub model_calls: u64,
+    pub max_repeats: u64,
+    /// Names and argument hashes of the tool calls that have no span.
+    pub unanswered: Vec<(String, Option<Hash>)>,
+}
+
+impl Node {
+    pub fn new(span: &Span) -> Self {
+        let (name, kind) = match &span.kind {
+            SpanKind::Model(model) => {
+                let name = model.inference.request_model.as_ref().or(model.inference.response_model.as_ref());
+                (name, Kind::Call(Box::new(Call::new(model, span.error.is_some()))))
+            }
+            SpanKind::Tool(tool) => (
+                Some(&tool.call.name),
+                Kind::Tool(Tool {
+                    arguments_hash: tool.call.arguments_hash,
+                    result_bytes: tool.result_bytes,
+                    inferred: tool.inferred,
+                    unanswered: tool.unanswered,
+                }),
+            ),
+            SpanKind::Run(run) => {
+                let identity = |(_, call): &(Time, ToolCall)| (clip(&call.name), call.arguments_hash);
+                let run = Run {
+                    end: run.end,
+                    model_calls: run.model_calls,
+                    max_repeats: run.max_repeats,
+                    unanswered: run.unanswered.iter().take(LIST_LIMIT).map(identity).collect(),
+                };
+                (span.agent.name.as_ref(), Kind::Run(run))
+            }
+            SpanKind::Workflow { name } => (Some(name), Kind::Workflow),
+        };
+        Self {
+            context: span.context,
+            parent: span.parent,
+            root: span.root || span.parent.is_none(),
+            start: span.start,
+            end: span.end.max(span.start),
+            name: name.map(|name| clip(name)).unwrap_or_default(),
+            service: clip(&span.process.service.name),
+            pid: span.process.pid,
+            session: span.session.as_deref().map(clip),
+            role: span.role,
+            error: span.error.as_deref().map(clip),
+            kind,
+        }
+    }
+
+    pub fn call(&self) -> Option<&Call> {
+        match &self.kind {
+            Kind::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The call, unless another span stands for it.
+    pub fn counted_call(&self) -> Option<&Call> {
+        self.call().filter(|call| !call.duplicate)
+    }
+
+    pub fn tool(&self) -> Option<&Tool> {
+        match &self.kind {
+            Kind::Tool(tool) => Some(tool),
+            _ => None,
+        }
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.end.since(self.start)
+    }
+
+    /// Its name, or a word for what it is.
+    pub fn label(&self) -> &str {
+        match &self.kind {
+            _ if !self.name.is_empty() => &self.name,
+            Kind::Call(_) => "unknown model",
+            Kind::Tool(_) => "unknown tool",
+            Kind::Run(_) => "agent run",
+            Kind::Workflow => "workflow",
+        }
+    }
+
+    /// About how much memory it takes, the allocator's share included.
+    pub fn weight(&self) -> usize {
+        let heap = |text: &String| text.len() + 2 * size_of::<String>();
+        let texts = [&self.name, &self.service].into_iter().chain(&self.session).chain(&self.error);
+        let kind = match &self.kind {
+            Kind::Call(call) => {
+                size_of::<Call>()
+                    + call.finish_reasons.iter().chain(&call.retry_errors).map(heap).sum::<usize>()
+            }
+            Kind::Run(run) => run.unanswered.iter().map(|(name, _)| heap(name) + size_of::<Hash>()).sum(),
+            Kind::Tool(_) | Kind::Workflow => 0,
+        };
+        size_of::<Self>() + texts.map(heap).sum::<usize>() + kind
+    }
+}
+
+impl Call {
+    fn new(model: &ModelSpan, failed: bool) -> Self {
+        let inference = &model.inference;
+        let counts = !model.duplicate;
+        let answered = !failed || inference.usage_missing || inference.usage.input.is_some();
+        Self {
+            operation: inference.operation,
+            step: model.step,
+            usage: if counts { inference.usage } else { Usage::default() },
+            cost: inference
+                .cost
+                .as_ref()
+                .map(|cost| cost.usd)
+                .filter(|usd| counts && (0.0..1e12).contains(usd)),
+            billable: counts && (answered || model.incomplete.is_some()),
+            usage_missing: counts && inference.usage_missing,
+            duplicate: model.duplicate,
+            incomplete: model.incomplete,
+            finish_reasons: distinct(&inference.finish_reasons),
+            max_tokens: inference.parameters.max_tokens,
+            first_chunk: inference.time_to_first_chunk,
+            retries: model.failed_attempts.len() as u64,
+            retry_errors: distinct(model.failed_attempts.iter().map(|attempt| &attempt.error)),
+            system_hash: inference.system_hash,
+            tools_hash: inference.tools_hash,
+        }
+    }
+
+    /// Whether the answer ended at a token limit, in any provider's spelling.
+    pub fn cut_off(&self) -> bool {
+        const REASONS: [&str; 5] =
+            ["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"];
+        self.finish_reasons
+            .iter()
+            .any(|reason| REASONS.iter().any(|known| reason.eq_ignore_ascii_case(known)))
+    }
+}
+
+pub fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Client => "client",
+        Role::Gateway => "gateway",
+        Role::Server => "server",
+    }
+}
+
+pub fn clip(text: &str) -> String {
+    match text.split_at(text.floor_char_boundary(NAME_LIMIT)) {
+        (whole, "") => whole.to_owned(),
+        (start, _) => format!("{start}…"),
+    }
+}
+
+/// The first few different texts, in order.
+pub fn distinct<'a>(texts: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let mut kept = Vec::new();
+    for text in texts.into_iter().map(|text| clip(text)) {
+        if kept.len() < LIST_LIMIT && !kept.contains(&text) {
+            kept.push(text);
+        }
+    }
+    kept.shrink_to_fit();
+    kept
+}

@@ -1,0 +1,92 @@
+//! Sentences on what the figures leave out.
+
+use overhear_model::health::{Counter, Health};
+
+use super::{Line, Look, WARNING};
+use crate::digest::Digest;
+use crate::format::{bytes, counted};
+
+/// Why sums over the calls that were seen fall short.
+pub fn of_calls(digest: &Digest) -> Vec<String> {
+    let (_, total) = digest.total();
+    let calls = |number| counted(number, "call");
+    let notes = [
+        (total.unmetered_calls > 0).then(|| {
+            format!(
+                "{} ended without token usage. An OpenAI-style chat stream has it only if the request sets \
+                 stream_options.include_usage.",
+                calls(total.unmetered_calls)
+            )
+        }),
+        (total.unpriced_calls > 0).then(|| {
+            format!("No price is known for {}. --prices FILE adds your own.", calls(total.unpriced_calls))
+        }),
+        (total.incomplete_calls > 0)
+            .then(|| format!("{} could not be read whole.", calls(total.incomplete_calls))),
+        (digest.sections().count() > 1).then(|| {
+            "Clients, gateways and servers may have seen the same calls, so each has its own sums.".to_owned()
+        }),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+/// Each way in which whole calls may have gone unseen, likeliest first.
+pub fn of_losses(health: &Health) -> Vec<String> {
+    let note = |counter: &Counter, text: fn(u64) -> String| (counter.get() > 0).then(|| text(counter.get()));
+    let notes = [
+        note(&health.processes_unobservable, |n| {
+            let processes = counted(n, "process");
+            format!("{processes} used TLS that overhear cannot read. `overhear doctor --exe FILE` says why.")
+        }),
+        note(&health.late_attaches, |n| {
+            format!(
+                "{} began before overhear could follow, so calls may be missing.",
+                counted(n, "connection")
+            )
+        }),
+        note(&health.ring_events_lost, |n| {
+            format!("A full ring buffer lost {}. --max-memory makes it larger.", counted(n, "event"))
+        }),
+        note(&health.ring_bytes_lost, |n| format!("A full ring buffer lost {} of traffic.", bytes(n))),
+        note(&health.unreadable_bytes_lost, |n| {
+            format!("{} could not be read from a program's memory.", bytes(n))
+        }),
+        note(&health.table_events_lost, |n| format!("A full kernel table lost {}.", counted(n, "event"))),
+        note(&health.packets_dropped, |n| format!("The kernel dropped {}.", counted(n, "packet"))),
+        note(&health.tcp_bytes_lost, |n| format!("TCP streams lack {}.", bytes(n))),
+        note(&health.connections_dropped, |n| {
+            format!("--max-connections or --max-memory left out {}.", counted(n, "connection"))
+        }),
+        note(&health.messages_skipped, |n| {
+            format!(
+                "{} could not be followed: malformed, past a limit, or begun in a gap.",
+                counted(n, "message")
+            )
+        }),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+/// The likely reason why no call was seen, when nothing was lost.
+pub fn of_silence(health: &Health) -> String {
+    match (health.connections.get(), health.processes_observed.get()) {
+        (0, 0) => "No connection was made in scope. The program may have stopped before its first request, \
+                   or have another process make it."
+            .to_owned(),
+        (0, processes) => format!(
+            "overhear followed {}, but no request was sent. A connection or its TLS handshake may have failed.",
+            counted(processes, "process")
+        ),
+        (connections, _) => format!(
+            "overhear read {} on {}, and none of it was a call to a model API that it knows.",
+            bytes(health.bytes_observed.get()),
+            counted(connections, "connection")
+        ),
+    }
+}
+
+pub fn write(notes: &[String], look: Look, out: &mut String) {
+    for note in notes {
+        Line::new(WARNING, "Note: ").write_wrapped(note, 2, look, out);
+    }
+}
