@@ -1,7 +1,27 @@
 //! Turns packets into ordered byte streams.
+//!
+//! ```text
+//! live, file ─ frame ─▶ packet ─ segment ─▶ tcp ─ bytes ─▶ session, tls ─ Chunk ─▶ ChunkSink
+//! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod context;
+mod file;
+mod live;
+mod owner;
+mod packet;
 mod reorder;
+mod session;
+mod tap;
+mod tcp;
+mod tls;
+mod warning;
 
+pub use context::{Config, Describe};
+pub use file::{FileError, read};
+pub use live::{Live, LiveError};
+pub use owner::Owners;
 pub use reorder::{Piece, Reorder};
+pub use tls::KeyLog;
+pub use warning::Warning;

@@ -1,0 +1,134 @@
+//! Captures from an interface, through libpcap.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use overhear_model::chunk::ChunkSink;
+use overhear_model::limits::Limits;
+use overhear_model::time::Time;
+use pcap::{Active, Capture, Precision};
+
+use crate::Config;
+use crate::packet::{Frame, Link};
+use crate::tap::Tap;
+
+/// The kernel hands packets over in blocks, at the latest after this long.
+const BLOCK_MS: u8 = 10;
+/// When nothing came for this long, no block is still being filled.
+const QUIET_MS: u8 = 100;
+const BATCH: usize = 4096;
+
+/// An open capture. Reading it needs no privileges.
+pub struct Live {
+    capture: Capture<Active>,
+    link: Link,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LiveError {
+    #[error("capturing needs CAP_NET_RAW; use sudo, or `setcap cap_net_raw=ep` on a copy of overhear")]
+    Permission,
+    #[error("there is no interface {0:?}; `ip link` lists them, and `any` stands for all")]
+    NoInterface(String),
+    #[error("cannot capture on {interface:?}: {cause}")]
+    Open { interface: String, cause: String },
+    #[error("the link type {0} is unknown; try `-i any`")]
+    LinkType(i32),
+    #[error("the filter {filter:?} is wrong: {cause}")]
+    Filter { filter: String, cause: String },
+    #[error("the capture failed: {0}")]
+    Read(String),
+}
+
+impl Live {
+    /// Starts to capture. `filter` is in tcpdump's language, and runs in the kernel.
+    pub fn open(interface: &str, filter: &str, limits: &Limits) -> Result<Self, LiveError> {
+        if interface != "any" && nix::net::if_::if_nametoindex(interface).is_err() {
+            return Err(LiveError::NoInterface(interface.to_owned()));
+        }
+        let failed = |error| match cause(error) {
+            cause if cause.contains("not permitted") || cause.contains("permission") => LiveError::Permission,
+            cause => LiveError::Open { interface: interface.to_owned(), cause },
+        };
+        let mut capture = Capture::from_device(interface)
+            .map_err(failed)?
+            // A mirror port's frames are addressed to others.
+            .promisc(interface != "any")
+            .buffer_size(i32::try_from(limits.source_memory() / 2).unwrap_or(1 << 30))
+            .precision(Precision::Nano)
+            .timeout(BLOCK_MS.into())
+            .open()
+            .and_then(Capture::setnonblock)
+            .map_err(failed)?;
+        capture
+            .filter(filter, true)
+            .map_err(|error| LiveError::Filter { filter: filter.to_owned(), cause: cause(error) })?;
+        if interface == "lo" {
+            ignore_outgoing(&capture);
+        }
+        let number = capture.get_datalink().0;
+        Ok(Self { capture, link: Link::new(number).ok_or(LiveError::LinkType(number))? })
+    }
+
+    /// Yields what is captured until `stop` is set, then closes every connection and ticks a last time.
+    pub fn run(
+        mut self,
+        config: Config,
+        stop: &AtomicBool,
+        sink: &mut impl ChunkSink,
+    ) -> Result<(), LiveError> {
+        let memory = config.limits.source_memory() / 2;
+        let mut tap = Tap::new(config, memory, sink);
+        let result = self.pump(&mut tap, stop);
+        tap.finish();
+        result.map_err(|error| LiveError::Read(cause(error)))
+    }
+
+    fn pump(&mut self, tap: &mut Tap<'_>, stop: &AtomicBool) -> Result<(), pcap::Error> {
+        let (mut stopped, mut reached, mut counted, mut drops) = (None, Time(0), Time(0), 0u32);
+        // What was sent before the stop is still read.
+        while stopped.is_none_or(|stopped| reached < stopped) {
+            let now = Time::from(SystemTime::now());
+            if stop.load(Relaxed) {
+                // The earlier one, in case the clock is set back.
+                stopped = Some(now.min(stopped.unwrap_or(now)));
+            }
+            let ready = poll(&mut [PollFd::new(self.capture.as_fd(), PollFlags::POLLIN)], QUIET_MS);
+            let count = self.capture.dispatch(Some(BATCH), |packet| {
+                // With nanosecond precision, `tv_usec` holds nanoseconds.
+                let ts = packet.header.ts;
+                reached = Time(ts.tv_usec as u64) + Duration::from_secs(ts.tv_sec as u64);
+                let length = packet.header.len as usize;
+                tap.frame(&Frame { link: self.link, time: reached, bytes: packet.data, length });
+            })?;
+            if count == 0 && ready == Ok(0) {
+                reached = now;
+                tap.advance(now);
+            }
+            if stopped.is_some() || now.0.abs_diff(counted.0) >= 1_000_000_000 {
+                let total = self.capture.stats()?.dropped;
+                tap.context.count_drops(total.wrapping_sub(drops).into());
+                (counted, drops) = (now, total);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Loopback shows each packet twice. libpcap discards one, but only after its sender paid for the copy.
+#[allow(unsafe_code)]
+fn ignore_outgoing(capture: &Capture<Active>) {
+    let (on, len): (libc::c_int, _) = (1, size_of::<libc::c_int>() as libc::socklen_t);
+    let (level, name) = (libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING);
+    // SAFETY: the pointer and length describe `on`, which outlives the call. A failure only costs speed.
+    unsafe { libc::setsockopt(capture.as_raw_fd(), level, name, (&raw const on).cast(), len) };
+}
+
+fn cause(error: pcap::Error) -> String {
+    match error {
+        pcap::Error::PcapError(message) => message,
+        error => error.to_string(),
+    }
+}
