@@ -50,7 +50,9 @@ pub fn run_in_guest(guest: &Guest, arguments: &[&str]) -> Result<()> {
 
 impl Cgroup {
     pub fn new() -> Result<Self> {
-        let mount = Command::new("findmnt").args(["--noheadings", "--first-only", "-t", "cgroup2", "-o", "TARGET"]).read()?;
+        let mount = Command::new("findmnt")
+            .args(["--noheadings", "--first-only", "-t", "cgroup2", "-o", "TARGET"])
+            .read()?;
         let memberships = fs::read_to_string("/proc/self/cgroup")?;
         let own = memberships.lines().find_map(|line| line.strip_prefix("0::/")).context("no cgroup v2")?;
         Ok(Self { dir: TempDir::with_prefix_in("overhear-test-", Path::new(mount.trim()).join(own))? })
@@ -71,7 +73,10 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         let _ = fs::write(self.path().join("cgroup.kill"), "1");
-        let populated = || fs::read_to_string(self.path().join("cgroup.events")).is_ok_and(|text| text.contains("populated 1"));
+        let populated = || {
+            fs::read_to_string(self.path().join("cgroup.events"))
+                .is_ok_and(|text| text.contains("populated 1"))
+        };
         let _ = wait_until("an empty cgroup", || !populated());
         let _ = Command::new("find").arg(self.path()).args(["-depth", "-type", "d", "-delete"]).run();
     }

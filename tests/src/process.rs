@@ -39,7 +39,8 @@ impl Process {
         }
         let output = tempfile::tempdir()?;
         let file = |name| fs::File::options().create(true).append(true).open(output.path().join(name));
-        let running = command.stdin(Stdio::piped()).stdout(file("stdout")?).stderr(file("stderr")?).start()?;
+        let running =
+            command.stdin(Stdio::piped()).stdout(file("stdout")?).stderr(file("stderr")?).start()?;
         Ok(Self { running, output })
     }
 
@@ -73,7 +74,12 @@ impl Process {
     pub fn wait_for(&mut self, text: &str) -> Result<()> {
         let printed = |process: &Self| process.stdout().contains(text) || process.stderr().contains(text);
         let waited = wait_until(text, || !matches!(self.running.child.try_wait(), Ok(None)) || printed(self));
-        ensure!(waited.is_ok() && printed(self), "never printed {text:?}\n{}{}", self.stdout(), self.stderr());
+        ensure!(
+            waited.is_ok() && printed(self),
+            "never printed {text:?}\n{}{}",
+            self.stdout(),
+            self.stderr()
+        );
         Ok(())
     }
 
@@ -128,7 +134,8 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) -> Result<()> {
 /// Its children, their children, and so on.
 pub fn descendants(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let lists: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
     let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
     children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
 }

@@ -36,7 +36,8 @@ type Exports = Arc<Mutex<Vec<Export>>>;
 
 impl Receiver {
     pub fn start() -> Result<Self> {
-        let mut receiver = Self { address: (Ipv4Addr::LOCALHOST, 0).into(), server: None, exports: Arc::default() };
+        let mut receiver =
+            Self { address: (Ipv4Addr::LOCALHOST, 0).into(), server: None, exports: Arc::default() };
         receiver.up()?;
         Ok(receiver)
     }
@@ -93,11 +94,15 @@ async fn receive(exports: Exports, request: Request<Incoming>) -> Response<Body>
         _ if grpc => &[0; 5],
         _ => b"",
     };
-    let trailers = grpc.then(|| Ok(HeaderMap::from_iter([("grpc-status".parse().expect("a name"), 0.into())])));
-    let reply = Full::new(Bytes::from_static(empty)).map_err(io::Error::other).with_trailers(async { trailers });
+    let trailers =
+        grpc.then(|| Ok(HeaderMap::from_iter([("grpc-status".parse().expect("a name"), 0.into())])));
+    let reply =
+        Full::new(Bytes::from_static(empty)).map_err(io::Error::other).with_trailers(async { trailers });
     let mut response = Response::new(reply.boxed_unsync());
     let content_type = export.headers.get(CONTENT_TYPE).cloned();
-    response.headers_mut().insert(CONTENT_TYPE, content_type.unwrap_or(HeaderValue::from_static("text/plain")));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, content_type.unwrap_or(HeaderValue::from_static("text/plain")));
 
     // A sender that broke off sends it again.
     let Ok(body) = body.collect().await.map(|body| body.to_bytes()) else { return response };

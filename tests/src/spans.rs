@@ -58,7 +58,9 @@ impl Spans {
     }
 
     pub fn models(&self) -> Vec<&Span> {
-        self.iter().filter(|span| span.kind != 1 && !span.name.starts_with("tools/call") && !span.is("execute_tool")).collect()
+        self.iter()
+            .filter(|span| span.kind != 1 && !span.name.starts_with("tools/call") && !span.is("execute_tool"))
+            .collect()
     }
 
     pub fn tools(&self) -> Vec<&Span> {
@@ -120,7 +122,9 @@ impl Spans {
     #[track_caller]
     pub fn assert_matches(&self, ledger: &Ledger) {
         let mut by_id: HashMap<Option<&str>, Vec<&Span>> = HashMap::new();
-        for span in self.models().into_iter().filter(|span| span["http.response.status_code"].as_u64() < Some(400)) {
+        for span in
+            self.models().into_iter().filter(|span| span["http.response.status_code"].as_u64() < Some(400))
+        {
             by_id.entry(span["gen_ai.response.id"].as_str()).or_default().push(span);
         }
         let answered: Vec<_> = ledger.calls.iter().filter(|call| call.status < 400).collect();
@@ -137,7 +141,12 @@ impl Spans {
             }
         }
         let shown = missing[..missing.len().min(5)].join("\n");
-        assert!(missing.is_empty(), "{} of {} calls lack a right span:\n{shown}", missing.len(), answered.len());
+        assert!(
+            missing.is_empty(),
+            "{} of {} calls lack a right span:\n{shown}",
+            missing.len(),
+            answered.len()
+        );
         let extra: Vec<_> = by_id.into_values().flatten().collect();
         assert!(extra.is_empty(), "{} extra spans, the first {:#?}", extra.len(), extra[0]);
     }
@@ -191,7 +200,10 @@ impl Span {
     }
 
     fn read(span: &Value, resource: BTreeMap<String, Value>) -> Self {
-        let event = |event: &Value| Event { name: text(&event["name"]), attributes: attributes(&event["attributes"]) };
+        let event = |event: &Value| Event {
+            name: text(&event["name"]),
+            attributes: attributes(&event["attributes"]),
+        };
         Self {
             name: text(&span["name"]),
             trace: text(&span["traceId"]),

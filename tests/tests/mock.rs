@@ -10,7 +10,8 @@ fn real_sdks_read_what_the_ledger_says() -> Result<()> {
         {"when": {"tool": "weather"}, "reply": {"tool_calls": [{"name": "weather", "arguments": {"city": "Oslo"}}]}},
     ]))?;
     let ended = Process::start(&mut sdk_python(&mock, "mock_check.py")?)?.wait()?.success()?;
-    let served: Vec<_> = mock.ledger().calls.iter().flat_map(|call| call.usage).map(|u| (u.input, u.output)).collect();
+    let served: Vec<_> =
+        mock.ledger().calls.iter().flat_map(|call| call.usage).map(|u| (u.input, u.output)).collect();
     assert_eq!(served.len(), 23);
     assert_eq!(serde_json::from_str::<Vec<(u64, u64)>>(&ended.stdout)?, served);
     Ok(())

@@ -19,8 +19,13 @@ macro_rules! tasks {
 }
 
 // Declared outside the macro, where rustfmt finds them.
+mod demo;
 mod guest;
+mod packages;
+mod test;
 
 tasks! {
+    demo: Demo,
+    test: Test,
     guest: Guest,
 }

@@ -41,7 +41,10 @@ impl Answer {
             .map(|(index, call)| ToolCall {
                 id: format!("{call_prefix}{serial:08}n{index}"),
                 name: call.name.clone(),
-                arguments: call.arguments.as_ref().map_or(json!({}), |arguments| map_strings(arguments, &fill)),
+                arguments: call
+                    .arguments
+                    .as_ref()
+                    .map_or(json!({}), |arguments| map_strings(arguments, &fill)),
             })
             .collect();
         // These vary with the call, so that a span with another call's counts is noticed.
@@ -54,7 +57,11 @@ impl Answer {
             id: format!("{response_prefix}{serial:08}"),
             model: reply.model.clone().unwrap_or_else(|| prompt.model.clone()),
             created: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
-            finish: reply.finish.unwrap_or(if tool_calls.is_empty() { Finish::Stop } else { Finish::ToolCalls }),
+            finish: reply.finish.unwrap_or(if tool_calls.is_empty() {
+                Finish::Stop
+            } else {
+                Finish::ToolCalls
+            }),
             usage: reply.usage.unwrap_or(usage),
             wants_usage: prompt.wants_usage,
             events: reply.events,
@@ -72,14 +79,19 @@ impl Answer {
 /// `count` pieces of about the same size, fewer if the text is too short.
 pub fn split(text: &str, count: usize) -> Vec<&str> {
     let bound = |index| text.floor_char_boundary(text.len() * index / count.max(1));
-    (0..count.max(1)).map(|index| &text[bound(index)..bound(index + 1)]).filter(|piece| !piece.is_empty()).collect()
+    (0..count.max(1))
+        .map(|index| &text[bound(index)..bound(index + 1)])
+        .filter(|piece| !piece.is_empty())
+        .collect()
 }
 
 fn map_strings(value: &Value, map: &impl Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => map(text).into(),
         Value::Array(items) => items.iter().map(|item| map_strings(item, map)).collect(),
-        Value::Object(fields) => fields.iter().map(|(key, item)| (key.clone(), map_strings(item, map))).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, item)| (key.clone(), map_strings(item, map))).collect()
+        }
         other => other.clone(),
     }
 }

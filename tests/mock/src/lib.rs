@@ -61,7 +61,8 @@ impl Mock {
         let listen = options.listen;
         let provider = Arc::new(Provider::new(rules, options));
         let shared = provider.clone();
-        let server = Server::start(listen, Some(acceptor), move |request| service::serve(shared.clone(), request))?;
+        let server =
+            Server::start(listen, Some(acceptor), move |request| service::serve(shared.clone(), request))?;
         Ok(Self { server, provider, files })
     }
 
@@ -111,9 +112,21 @@ impl Mock {
             (&["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], DUMMY_KEY),
             (&["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], DUMMY_KEY),
             (&["AWS_DEFAULT_REGION"], "us-east-1"),
-            (&["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"], &ca),
+            (
+                &[
+                    "SSL_CERT_FILE",
+                    "CURL_CA_BUNDLE",
+                    "REQUESTS_CA_BUNDLE",
+                    "AWS_CA_BUNDLE",
+                    "NODE_EXTRA_CA_CERTS",
+                ],
+                &ca,
+            ),
         ];
-        groups.iter().flat_map(|(names, value)| names.iter().map(|name| (*name, (*value).to_owned()))).collect()
+        groups
+            .iter()
+            .flat_map(|(names, value)| names.iter().map(|name| (*name, (*value).to_owned())))
+            .collect()
     }
 }
 

@@ -25,7 +25,11 @@ pub async fn serve(provider: Arc<Provider>, request: Request<Incoming>) -> Respo
 }
 
 async fn route(provider: Arc<Provider>, request: Request<Incoming>) -> Result<Response<Body>> {
-    if request.headers().get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+    if request
+        .headers()
+        .get(UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
         if provider.options.no_websocket {
             return Ok(Response::builder().status(426).body(whole(""))?);
         }
@@ -42,15 +46,21 @@ async fn route(provider: Arc<Provider>, request: Request<Incoming>) -> Result<Re
         return other(&provider, &head, &body);
     };
     let transport = if head.version == Version::HTTP_2 { "h2" } else { "http/1.1" };
-    let reply = provider.respond(provider::Request { api, transport, path, attempt: attempt(&head), body: &body }).await;
+    let reply = provider
+        .respond(provider::Request { api, transport, path, attempt: attempt(&head), body: &body })
+        .await;
 
     let mut response = Response::builder().status(reply.status);
     for (name, value) in reply.headers {
         response = response.header(name, value);
     }
     Ok(match reply.content {
-        Content::Whole(value) => response.header(CONTENT_TYPE, "application/json").body(whole(value.to_string()))?,
-        Content::Stream(events) => response.header(CONTENT_TYPE, api.stream_type()).body(streamed(events.play()))?,
+        Content::Whole(value) => {
+            response.header(CONTENT_TYPE, "application/json").body(whole(value.to_string()))?
+        }
+        Content::Stream(events) => {
+            response.header(CONTENT_TYPE, api.stream_type()).body(streamed(events.play()))?
+        }
     })
 }
 
@@ -67,7 +77,9 @@ fn other(provider: &Provider, head: &Parts, body: &[u8]) -> Result<Response<Body
     match path.rsplit(['/', ':']).next() {
         Some("count_tokens") => json_response(200, json!({"input_tokens": body.len() / 4})),
         Some("countTokens") => json_response(200, json!({"totalTokens": body.len() / 4})),
-        Some("models") => json_response(200, json!({"object": "list", "data": [], "models": [], "has_more": false})),
+        Some("models") => {
+            json_response(200, json!({"object": "list", "data": [], "models": [], "has_more": false}))
+        }
         _ => json_response(404, json!({"error": {"type": "not_found_error", "message": "No such path."}})),
     }
 }
@@ -86,7 +98,10 @@ fn download(size: usize, chunked: bool) -> Result<Response<Body>> {
 fn attempt(head: &Parts) -> u64 {
     let stainless = header(head, "x-stainless-retry-count").parse::<u64>().map(|retries| retries + 1);
     let mut aws = header(head, "amz-sdk-request").split(';');
-    stainless.ok().or_else(|| aws.find_map(|field| field.trim().strip_prefix("attempt=")?.parse().ok())).unwrap_or(1)
+    stainless
+        .ok()
+        .or_else(|| aws.find_map(|field| field.trim().strip_prefix("attempt=")?.parse().ok()))
+        .unwrap_or(1)
 }
 
 fn decompress(encoding: &str, body: Bytes) -> io::Result<Bytes> {
@@ -104,7 +119,10 @@ fn header<'a>(head: &'a Parts, name: &str) -> &'a str {
 }
 
 fn json_response(status: u16, value: Value) -> Result<Response<Body>> {
-    Ok(Response::builder().status(status).header(CONTENT_TYPE, "application/json").body(whole(value.to_string()))?)
+    Ok(Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "application/json")
+        .body(whole(value.to_string()))?)
 }
 
 fn whole(bytes: impl Into<Bytes>) -> Body {

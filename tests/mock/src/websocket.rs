@@ -31,7 +31,8 @@ async fn converse(provider: Arc<Provider>, path: String, upgrade: UpgradeFut) ->
         if provider.options.verbose {
             eprintln!("mock: WebSocket {path} {}", String::from_utf8_lossy(body));
         }
-        let request = provider::Request { api: &Responses, transport: "websocket", path: &path, attempt: 1, body };
+        let request =
+            provider::Request { api: &Responses, transport: "websocket", path: &path, attempt: 1, body };
         let response = provider.respond(request).await;
         match response.content {
             Content::Whole(mut error) => {

@@ -30,7 +30,8 @@ impl Api for Messages {
             match string(&message["role"]) {
                 "system" => prompt.add_system(content),
                 "assistant" => prompt.add_assistant(),
-                _ => prompt.add_blocks(content, |block| (block["type"] == "tool_result").then(|| &block["content"])),
+                _ => prompt
+                    .add_blocks(content, |block| (block["type"] == "tool_result").then(|| &block["content"])),
             }
         }
     }
@@ -57,7 +58,11 @@ impl Api for Messages {
         let mut events = vec![json!({"type": "message_start", "message": start}), json!({"type": "ping"})];
         for (index, (block, deltas)) in blocks.into_iter().enumerate() {
             events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
-            events.extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
+            events.extend(
+                deltas
+                    .iter()
+                    .map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})),
+            );
             events.push(json!({"type": "content_block_stop", "index": index}));
         }
         let delta = json!({"stop_reason": reason(answer.finish), "stop_sequence": null});
@@ -67,7 +72,8 @@ impl Api for Messages {
     }
 
     fn error(&self, failure: &Failure) -> Value {
-        let kind = failure.code(["invalid_request_error", "authentication_error", "rate_limit_error", "api_error"]);
+        let kind =
+            failure.code(["invalid_request_error", "authentication_error", "rate_limit_error", "api_error"]);
         json!({"type": "error", "error": {"type": kind, "message": failure.message()}})
     }
 

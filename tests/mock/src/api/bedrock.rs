@@ -26,7 +26,8 @@ impl Api for Converse {
     }
 
     fn read(&self, path: &str, body: &Value, prompt: &mut Prompt) {
-        prompt.model = percent_decode_str(path.rsplit('/').nth(1).unwrap_or_default()).decode_utf8_lossy().into();
+        prompt.model =
+            percent_decode_str(path.rsplit('/').nth(1).unwrap_or_default()).decode_utf8_lossy().into();
         prompt.stream = path.ends_with("-stream");
         prompt.add_system(&body["system"]);
         items(&body["toolConfig"]["tools"]).for_each(|tool| prompt.add_tool(&tool["toolSpec"]["name"]));
@@ -41,7 +42,8 @@ impl Api for Converse {
     fn whole(&self, answer: &Answer, _: &Value) -> Value {
         let mut content = Vec::from_iter((!answer.text.is_empty()).then(|| json!({"text": answer.text})));
         for call in &answer.tool_calls {
-            content.push(json!({"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.arguments}}));
+            content
+                .push(json!({"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.arguments}}));
         }
         let mut response = metadata(answer.usage);
         response["output"] = json!({"message": {"role": "assistant", "content": content}});
@@ -50,7 +52,8 @@ impl Api for Converse {
     }
 
     fn events(&self, answer: &Answer) -> Vec<Bytes> {
-        let delta = |index, delta| event("contentBlockDelta", json!({"contentBlockIndex": index, "delta": delta}));
+        let delta =
+            |index, delta| event("contentBlockDelta", json!({"contentBlockIndex": index, "delta": delta}));
         let stop = |index| event("contentBlockStop", json!({"contentBlockIndex": index}));
         let mut events = vec![event("messageStart", json!({"role": "assistant"}))];
         let has_text = !answer.text.is_empty();
@@ -122,12 +125,17 @@ fn event(name: &str, payload: Value) -> Bytes {
 fn frame(kind: &str, name: &str, payload: &Value) -> Bytes {
     const STRING: u8 = 7;
     let mut headers = Vec::new();
-    for (key, value) in [(&*format!(":{kind}-type"), name), (":content-type", "application/json"), (":message-type", kind)] {
+    for (key, value) in
+        [(&*format!(":{kind}-type"), name), (":content-type", "application/json"), (":message-type", kind)]
+    {
         headers.push(key.len() as u8);
-        headers.extend(key.bytes().chain([STRING]).chain((value.len() as u16).to_be_bytes()).chain(value.bytes()));
+        headers.extend(
+            key.bytes().chain([STRING]).chain((value.len() as u16).to_be_bytes()).chain(value.bytes()),
+        );
     }
     let payload = payload.to_string();
-    let mut frame = [16 + headers.len() + payload.len(), headers.len()].map(|size| (size as u32).to_be_bytes()).concat();
+    let mut frame =
+        [16 + headers.len() + payload.len(), headers.len()].map(|size| (size as u32).to_be_bytes()).concat();
     frame.extend(crc32fast::hash(&frame).to_be_bytes());
     frame.extend(headers.into_iter().chain(payload.bytes()));
     frame.extend(crc32fast::hash(&frame).to_be_bytes());

@@ -34,7 +34,8 @@ impl Api for Chat {
 
     fn whole(&self, answer: &Answer, _: &Value) -> Value {
         let content = Some(&answer.text).filter(|text| !text.is_empty());
-        let mut message = json!({"role": "assistant", "content": content, "refusal": null, "annotations": []});
+        let mut message =
+            json!({"role": "assistant", "content": content, "refusal": null, "annotations": []});
         if !answer.tool_calls.is_empty() {
             message["tool_calls"] = (answer.tool_calls.iter())
                 .map(|call| {
@@ -72,7 +73,8 @@ impl Api for Chat {
             let start = json!({"index": index, "id": call.id, "type": "function", "function": function});
             events.push(delta(json!({"tool_calls": [start]})));
             for piece in split(&call.arguments.to_string(), 3) {
-                events.push(delta(json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})));
+                events
+                    .push(delta(json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})));
             }
         }
         events.push(chunk(json!({}), reason(answer.finish).into()));

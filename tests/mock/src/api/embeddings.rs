@@ -33,8 +33,11 @@ impl Api for Embeddings {
             false => numbers.collect(),
         };
         // An array of numbers is one input, already tokenised.
-        let inputs = request["input"].as_array().filter(|_| !request["input"][0].is_number()).map_or(1, Vec::len);
-        let data: Value = (0..inputs).map(|index| json!({"object": "embedding", "index": index, "embedding": vector})).collect();
+        let inputs =
+            request["input"].as_array().filter(|_| !request["input"][0].is_number()).map_or(1, Vec::len);
+        let data: Value = (0..inputs)
+            .map(|index| json!({"object": "embedding", "index": index, "embedding": vector}))
+            .collect();
         let usage = json!({"prompt_tokens": answer.usage.input, "total_tokens": answer.usage.input});
         json!({"object": "list", "data": data, "model": answer.model, "usage": usage})
     }

@@ -20,7 +20,8 @@ impl Api for Generate {
     }
 
     fn read(&self, path: &str, body: &Value, prompt: &mut Prompt) {
-        let (model, method) = path.rsplit('/').next().and_then(|last| last.split_once(':')).unwrap_or_default();
+        let (model, method) =
+            path.rsplit('/').next().and_then(|last| last.split_once(':')).unwrap_or_default();
         prompt.model = model.to_owned();
         prompt.stream = method == "streamGenerateContent";
         prompt.add_system(&body["systemInstruction"]["parts"]);
@@ -30,7 +31,9 @@ impl Api for Generate {
         for content in items(&body["contents"]) {
             match content["role"] == "model" {
                 true => prompt.add_assistant(),
-                false => prompt.add_blocks(&content["parts"], |part| part.pointer("/functionResponse/response")),
+                false => {
+                    prompt.add_blocks(&content["parts"], |part| part.pointer("/functionResponse/response"))
+                }
             }
         }
     }
@@ -47,7 +50,8 @@ impl Api for Generate {
     }
 
     fn error(&self, failure: &Failure) -> Value {
-        let status = failure.code(["INVALID_ARGUMENT", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "INTERNAL"]);
+        let status =
+            failure.code(["INVALID_ARGUMENT", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "INTERNAL"]);
         let code = if failure.status < 400 { 500 } else { failure.status };
         json!({"error": {"code": code, "message": failure.message(), "status": status}})
     }
