@@ -48,11 +48,12 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(config: Config, limits: Limits, health: Arc<Health>) -> Self {
+        // Calls in flight take their part out of the runs' eleven.
         let share = limits.runs_memory() / 16;
         Self {
-            calls: Calls::new(&config.settings, 3 * share),
+            calls: Calls::new(&config.settings, 8 * share, share),
             mcp: McpCalls::new(share),
-            tree: Tree::new(&config.settings, Output::new(&config), 9 * share, 3 * share, health),
+            tree: Tree::new(&config.settings, Output::new(&config), 11 * share, 3 * share, health),
         }
     }
 
@@ -75,7 +76,7 @@ impl Runs {
                 self.mcp.withdrawn(id, &mut self.tree);
             }
         }
-        self.tree.evict();
+        self.tree.evict(self.calls.bytes());
     }
 
     /// Must follow the events of that process's calls.

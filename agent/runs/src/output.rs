@@ -36,6 +36,10 @@ struct Workflow {
 }
 
 impl Origin {
+    pub fn root(trace: TraceId) -> Self {
+        Self { trace, parent: None, root: true, link: None }
+    }
+
     pub fn under(parent: SpanContext, link: Option<SpanContext>) -> Self {
         Self { trace: parent.trace, parent: Some(parent.span), root: false, link }
     }
@@ -88,7 +92,7 @@ impl Output {
         match (&self.workflow, traceparent) {
             (Some(workflow), _) => Origin::under(workflow.context, traceparent),
             (None, Some(parent)) => Origin { root: true, ..Origin::under(parent, None) },
-            (None, None) => Origin { trace: TraceId(self.random()), parent: None, root: true, link: None },
+            (None, None) => Origin::root(TraceId(self.random())),
         }
     }
 
@@ -104,7 +108,7 @@ impl Output {
     pub fn push(&mut self, span: Span) {
         if let Some(Workflow { name, context, span: whole }) = &mut self.workflow {
             let whole = whole.get_or_insert_with(|| {
-                let origin = Origin { trace: context.trace, parent: None, root: true, link: None };
+                let origin = Origin::root(context.trace);
                 let kind = SpanKind::Workflow { name: name.clone() };
                 origin.span(context.span, span.start, span.end, span.process.clone(), kind)
             });

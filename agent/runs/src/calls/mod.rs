@@ -55,15 +55,9 @@ struct Flight {
 }
 
 impl Calls {
-    pub fn new(settings: &Settings, budget: usize) -> Self {
-        let held = Held::new(settings, budget / 3);
-        Self {
-            flights: HashMap::default(),
-            pairing: Pairing::default(),
-            held,
-            bytes: 0,
-            budget: budget / 3 * 2,
-        }
+    pub fn new(settings: &Settings, budget: usize, held_budget: usize) -> Self {
+        let held = Held::new(settings, held_budget);
+        Self { flights: HashMap::default(), pairing: Pairing::default(), held, bytes: 0, budget }
     }
 
     pub fn requested(&mut self, call: Box<Call>, tree: &mut Tree) {
@@ -75,6 +69,10 @@ impl Calls {
 
     pub fn finished(&mut self, mut call: Box<Call>, tree: &mut Tree) {
         if !self.flights.contains_key(&call.id) {
+            if self.bytes >= self.budget {
+                // Its other views may have been missed.
+                call.incomplete.get_or_insert(Incomplete::MemoryLimit);
+            }
             self.admit(call.clone(), tree);
         }
         let Some(mut flight) = self.take(call.id, tree) else { return };
@@ -121,6 +119,10 @@ impl Calls {
             }
         }
         self.tick(Time(u64::MAX), tree);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn pending(&self) -> impl Iterator<Item = Pending> {

@@ -167,21 +167,19 @@ impl Calls {
         Some((CallId(id), !self.flights.get(&CallId(id))?.crowded))
     }
 
-    /// Moves a server's view, and those within it, into the trace of its client.
+    /// Moves a server's view under its client's, which has taken its place.
     fn put_under(&mut self, client: CallId, server: CallId) {
         self.pairing.servers.remove(server.0);
-        let (mut above, mut next) = (client, Some(server));
-        while let Some(id) = next.filter(|id| self.flights.contains_key(id))
-            && let Some(outer) = self.flights.get_mut(&above)
-        {
-            (outer.inner, outer.named) = (Some(id), true);
-            let context = outer.context();
-            let Some(inner) = self.flights.get_mut(&id) else { return };
-            // A view that finished spans already name must stay in their trace.
-            let context = Some(context).filter(|_| !inner.named || inner.origin.trace == context.trace);
-            inner.outer = Some(Outer { id: above, context, has_client: true });
-            inner.origin = context.map_or(inner.origin, |parent| Origin::under(parent, None));
-            (above, next) = (id, inner.inner);
+        let [Some(outer), Some(inner)] = self.flights.get_disjoint_mut([&client, &server]) else { return };
+        (outer.inner, outer.named) = (Some(server), true);
+        // Once other spans name it, it must stay in their trace.
+        let trace = inner.origin.trace;
+        let context = Some(outer.context()).filter(|context| !inner.named || context.trace == trace);
+        inner.outer = Some(Outer { id: client, context, has_client: true });
+        inner.origin = context.map_or(Origin::root(trace), |parent| Origin::under(parent, None));
+        let outbound = inner.inner.and_then(|id| self.flights.get_mut(&id));
+        if let Some(link) = outbound.and_then(|outbound| outbound.outer.as_mut()) {
+            link.has_client = true;
         }
     }
 }

@@ -18,6 +18,11 @@ impl Tree {
             Some((tool, _)) => self.tools.get(tool)?.run,
             None => self.by_history(history, call.clues.previous_response.as_deref(), process)?,
         };
+        // A forked sub-agent starts from its parent's history, with stand-ins for the results.
+        let parent = call.clues.parent_agent_id.filter(|&parent| Some(parent) != call.clues.agent_id);
+        if parent.is_some() && parent == self.runs.get(&id)?.agent_id {
+            return None;
+        }
         let paired = self.pair(id, history.fresh_results());
         for (tool, result) in paired.into_iter().chain(certain.into_iter().rev()) {
             let Some(owner) = self.tools.get(&tool).map(|tool| tool.run) else { continue };

@@ -29,9 +29,10 @@ impl Tree {
         }
     }
 
-    /// Closes the runs that are nearest their deadlines until the rest fit.
-    pub fn evict(&mut self) {
-        while self.bytes + self.asks.bytes() + self.owners.bytes() + self.signs.bytes() > self.budget
+    /// Closes the runs that are nearest their deadlines until the rest fit beside `in_flight` bytes of calls.
+    pub fn evict(&mut self, in_flight: usize) {
+        while in_flight + self.bytes + self.asks.bytes() + self.owners.bytes() + self.signs.bytes()
+            > self.budget
             && let Some(&(_, id)) = self.deadlines.first()
         {
             self.health.runs_evicted.add(1);

@@ -212,6 +212,9 @@ impl Tree {
         let (session, parent, record) = (old.session.clone(), old.parent, old.record);
         record.into_iter().for_each(|record| self.sessions.spend(record));
         let id = self.open_run(call, inference, origin, session, parent);
+        if let Some(tool) = parent.and_then(|parent| self.tools.get_mut(&parent.tool?)) {
+            tool.guests.iter_mut().filter(|(_, guest)| *guest == from).for_each(|(_, guest)| *guest = id);
+        }
         self.end_at(from, RunEnd::Handoff, call.start);
         self.step(id, Some(call), history)
     }
@@ -288,7 +291,7 @@ impl Tree {
         self.last_id += 1;
         run.measured = run.measure();
         self.bytes += run.measured;
-        self.owners.set(self.last_id, run.process.id, run.owner_keys());
+
         self.runs.insert(self.last_id, Box::new(run));
         self.last_id
     }
@@ -299,6 +302,9 @@ impl Tree {
         let run = self.runs.get_mut(&id)?;
         let step = run.next_step();
         self.busy += 1;
+        if let Some(call) = call {
+            self.owners.set(id, call.connection.process.id, run.owner_keys());
+        }
         // The run itself hangs under the `traceparent` of its first call, or links to it.
         let link = call.and_then(|call| call.clues.traceparent).filter(|_| step > 1);
         let origin = Origin::under(run.context(), link);

@@ -212,7 +212,8 @@ impl Run {
 
     pub fn uncount(&mut self, step: u32) {
         self.busy -= 1;
-        if step == self.steps {
+        self.steps -= u32::from(step == self.steps);
+        if self.busy == 0 {
             self.state = State::Over(RunEnd::Incomplete, None);
         }
     }
