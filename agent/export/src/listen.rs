@@ -1,0 +1,93 @@
+//! `--listen`: serves `/metrics`, `/healthz` and `/readyz`.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+use crate::Error;
+use crate::metrics::Metrics;
+
+const MAX_CONNECTIONS: usize = 32;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Probes {
+    pub ready: AtomicBool,
+    /// An export thread has died.
+    pub broken: AtomicBool,
+}
+
+pub struct Listener(TcpListener);
+
+impl Listener {
+    pub fn bind(address: SocketAddr) -> Result<Self, Error> {
+        let bound = std::net::TcpListener::bind(address).and_then(|listener| {
+            listener.set_nonblocking(true)?;
+            TcpListener::from_std(listener)
+        });
+        let problem = |error| format!("cannot listen on {address}: {error}; choose another address or port");
+        bound.map(Self).map_err(|error| Error::setting("--listen", problem(error)))
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.local_addr().ok()
+    }
+
+    pub async fn serve(self, metrics: Arc<Metrics>, probes: Arc<Probes>) {
+        let mut open: Vec<JoinHandle<_>> = Vec::new();
+        loop {
+            let Ok((stream, _)) = self.0.accept().await else {
+                // Out of descriptors, most likely: accepting again at once would spin.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            // The oldest gives way, so that idle connections cannot keep a health probe out.
+            open.retain(|connection| !connection.is_finished());
+            if open.len() == MAX_CONNECTIONS {
+                open.remove(0).abort();
+            }
+            let (metrics, probes) = (metrics.clone(), probes.clone());
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(answer(&request, &metrics, &probes)))
+            });
+            let mut server = http1::Builder::new();
+            let connection = server
+                .keep_alive(false)
+                .max_buf_size(16 << 10)
+                .serve_connection(TokioIo::new(stream), service);
+            open.push(tokio::spawn(tokio::time::timeout(PATIENCE, connection)));
+        }
+    }
+}
+
+fn answer<B>(request: &Request<B>, metrics: &Metrics, probes: &Probes) -> Response<String> {
+    let probe = |good: bool, otherwise: &str| match good {
+        true => (StatusCode::OK, "ok\n".to_owned()),
+        false => (StatusCode::SERVICE_UNAVAILABLE, format!("{otherwise}\n")),
+    };
+    let (status, body) = match (request.method(), request.uri().path()) {
+        (method, _) if method != Method::GET && method != Method::HEAD => {
+            (StatusCode::METHOD_NOT_ALLOWED, String::new())
+        }
+        (_, "/metrics") => (StatusCode::OK, metrics.prometheus()),
+        (_, "/healthz") => probe(!probes.broken.load(Relaxed), "an export thread has stopped"),
+        (_, "/readyz") => probe(probes.ready.load(Relaxed), "not observing"),
+        _ => (StatusCode::NOT_FOUND, "see /metrics, /healthz and /readyz\n".to_owned()),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let text = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, text);
+    response
+}

@@ -1,0 +1,207 @@
+//! From the span model to OpenTelemetry's spans, log records and resources.
+
+use std::sync::Arc;
+
+use opentelemetry::logs::{AnyValue, LogRecord, Logger, LoggerProvider, Severity};
+use opentelemetry::trace::{self, Event, Link, Status, TraceFlags, TraceState};
+use opentelemetry::{Array, InstrumentationScope, Key, Value};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::logs::{SdkLogRecord, SdkLoggerProvider};
+use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
+use overhear_model::http::Side;
+use overhear_model::process::Service;
+use overhear_model::span::{ModelSpan, Span, SpanContext, SpanKind};
+use overhear_model::time::Time;
+
+use super::fields::{Attributes, DETAILS, Fields, MAX_LIST, short};
+use super::names::*;
+use super::{Dialect, openinference};
+use crate::item::Item;
+
+const MAX_RESOURCE_ATTRIBUTES: usize = 128;
+
+pub fn resource(service: &Service) -> Resource {
+    let mut out = Attributes::default();
+    for (name, value) in service.attributes.iter().take(MAX_RESOURCE_ATTRIBUTES) {
+        out.whole(short(name), short(value));
+    }
+    out.text(SERVICE_NAME, if service.name.is_empty() { UNKNOWN_SERVICE } else { &service.name });
+    Resource::builder_empty().with_attributes(out.0).build()
+}
+
+pub fn span_data(items: &[Arc<Item>], dialect: Dialect) -> Vec<SpanData> {
+    let scope = dialect.scope();
+    items.iter().map(|item| one_span(item, dialect, &scope)).collect()
+}
+
+/// The details event of each item's call.
+pub fn log_records(items: &[Arc<Item>], dialect: Dialect) -> Vec<SdkLogRecord> {
+    // Only a logger can make a record. This one has no processor, and emits nothing.
+    let provider = SdkLoggerProvider::builder().with_resource(Resource::builder_empty().build()).build();
+    let logger = provider.logger("overhear");
+    let record = |item: &Arc<Item>| {
+        let context = context(item.span.context);
+        let mut record = logger.create_log_record();
+        record.set_event_name(DETAILS_EVENT);
+        record.set_severity_number(Severity::Info);
+        record.set_timestamp(item.span.end.into());
+        record.set_observed_timestamp(item.span.end.into());
+        record.set_trace_context(context.trace_id(), context.span_id(), Some(TraceFlags::SAMPLED));
+        let attributes = attributes(&item.span, dialect).0.into_iter().chain(item.content.iter().cloned());
+        record.add_attributes(attributes.map(|pair| (pair.key, log_value(pair.value))));
+        record
+    };
+    items.iter().map(record).collect()
+}
+
+fn one_span(item: &Item, dialect: Dialect, scope: &InstrumentationScope) -> SpanData {
+    let span = &item.span;
+    let mut attributes = attributes(span, dialect);
+    if dialect == Dialect::Openinference {
+        openinference::span(span, &mut attributes);
+    }
+    // Content goes last: a backend that limits the number of attributes drops from the end.
+    attributes.0.extend_from_slice(&item.content);
+
+    let mut links = SpanLinks::default();
+    links.links.extend(span.links.iter().take(MAX_LIST).map(|link| Link::with_context(context(*link))));
+    SpanData {
+        span_context: context(span.context),
+        parent_span_id: span.parent.map_or(trace::SpanId::INVALID, |parent| parent.0.into()),
+        parent_span_is_remote: span.root && span.parent.is_some(),
+        span_kind: match &span.kind {
+            SpanKind::Model(model) if model.side == Side::Server => trace::SpanKind::Server,
+            SpanKind::Model(_) => trace::SpanKind::Client,
+            SpanKind::Tool(tool) if tool.mcp.as_ref().is_some_and(|mcp| mcp.standalone) => {
+                trace::SpanKind::Client
+            }
+            _ => trace::SpanKind::Internal,
+        },
+        name: name(span).into(),
+        start_time: span.start.into(),
+        end_time: span.end.into(),
+        attributes: attributes.0,
+        dropped_attributes_count: 0,
+        events: events(span),
+        links,
+        status: span.error.as_deref().map_or(Status::Unset, |error| Status::error(short(error))),
+        instrumentation_scope: scope.clone(),
+    }
+}
+
+fn name(span: &Span) -> String {
+    let (operation, subject) = match &span.kind {
+        SpanKind::Model(model) => {
+            (model.inference.operation.as_str(), model.inference.request_model.as_deref())
+        }
+        SpanKind::Tool(tool) => {
+            let standalone = tool.mcp.as_ref().is_some_and(|mcp| mcp.standalone);
+            (if standalone { TOOLS_CALL } else { EXECUTE_TOOL }, Some(tool.call.name.as_str()))
+        }
+        SpanKind::Run(_) => (INVOKE_AGENT, span.agent.name.as_deref()),
+        SpanKind::Workflow { name } => (INVOKE_WORKFLOW, Some(name.as_str())),
+    };
+    match subject {
+        None | Some("") => operation.to_owned(),
+        Some(subject) => [operation, &short(subject)].join(" "),
+    }
+}
+
+/// Everything but content, which is never read from the span here.
+fn attributes(span: &Span, dialect: Dialect) -> Attributes {
+    let mut out = Attributes(Vec::with_capacity(32));
+    match &span.kind {
+        SpanKind::Model(model) => model_attributes(model, dialect, &mut out),
+        SpanKind::Tool(tool) => {
+            out.whole(OPERATION, EXECUTE_TOOL);
+            tool.call.write(&mut out);
+            out.whole("gen_ai.tool.type", "function");
+            tool.write(&mut out);
+            if let Some(mcp) = &tool.mcp {
+                out.whole(MCP_METHOD, TOOLS_CALL);
+                mcp.write(&mut out);
+            }
+        }
+        SpanKind::Run(run) => {
+            out.whole(OPERATION, INVOKE_AGENT);
+            out.text(PROVIDER, dialect.provider(run.provider.as_deref().unwrap_or_default()));
+            out.whole(INFERRED, true);
+            run.write(&mut out);
+        }
+        SpanKind::Workflow { name } => {
+            out.whole(OPERATION, INVOKE_WORKFLOW);
+            out.text(WORKFLOW_NAME, name);
+        }
+    }
+    span.write(&mut out);
+    out.put(PID, &span.process.pid);
+    out.put(EXECUTABLE, &span.process.executable);
+    out
+}
+
+fn model_attributes(model: &ModelSpan, dialect: Dialect, out: &mut Attributes) {
+    let inference = &model.inference;
+    out.whole(OPERATION, inference.operation.as_str());
+    out.text(PROVIDER, dialect.provider(&inference.provider));
+    if !model.duplicate {
+        inference.usage.write(out);
+        if dialect == Dialect::OtelNext
+            && let Some(pair) = out.0.iter_mut().find(|pair| pair.key.as_str() == CACHE_CREATION)
+        {
+            pair.key = Key::from_static_str(CACHE_WRITE);
+        }
+        if let Some(cost) = &inference.cost {
+            out.put(COST, &cost.usd);
+            out.text(PRICE_TABLE, &cost.table);
+        }
+    }
+    model.write(out);
+    if let Some(server) = &model.server {
+        server.write(out);
+    }
+    for (detail, name) in DETAILS {
+        if let Some((_, value)) = inference.details.iter().find(|(known, _)| *known == detail) {
+            out.text(name, value);
+        }
+    }
+    out.list(TOOL_CALLS, inference.tool_calls.iter().map(|call| call.name.as_str()));
+    out.put("overhear.attempts", &(model.failed_attempts.len() as u64 + 1));
+}
+
+fn events(span: &Span) -> SpanEvents {
+    let mut events = SpanEvents::default();
+    let mut add = |name: &'static str, time: Time, fields: &dyn Fields| {
+        if events.len() == MAX_LIST {
+            events.dropped_count += 1;
+            return;
+        }
+        let mut attributes = Attributes::default();
+        fields.write(&mut attributes);
+        events.events.push(Event::new(name, time.into(), attributes.0, 0));
+    };
+    match &span.kind {
+        SpanKind::Model(model) => {
+            model.failed_attempts.iter().for_each(|attempt| add(ATTEMPT_EVENT, attempt.end, attempt));
+        }
+        SpanKind::Run(run) => {
+            run.unanswered.iter().for_each(|(time, call)| add(UNANSWERED_EVENT, *time, call))
+        }
+        SpanKind::Tool(_) | SpanKind::Workflow { .. } => {}
+    }
+    events
+}
+
+fn context(SpanContext { trace, span }: SpanContext) -> trace::SpanContext {
+    trace::SpanContext::new(trace.0.into(), span.0.into(), TraceFlags::SAMPLED, false, TraceState::NONE)
+}
+
+fn log_value(value: Value) -> AnyValue {
+    match value {
+        Value::Bool(value) => value.into(),
+        Value::I64(value) => value.into(),
+        Value::F64(value) => value.into(),
+        Value::String(value) => value.into(),
+        Value::Array(Array::String(values)) => values.into_iter().collect(),
+        other => other.to_string().into(),
+    }
+}

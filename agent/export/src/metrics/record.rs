@@ -1,0 +1,149 @@
+//! What each kind of span adds to the metrics.
+
+use std::time::Duration;
+
+use overhear_model::call::Operation;
+use overhear_model::http::Side;
+use overhear_model::span::{ModelSpan, Role, RunSpan, Span, SpanKind};
+
+use super::instruments::Id;
+use super::labels::{Label, LabelSet};
+use super::{Recorder, Series};
+use crate::Dialect;
+use crate::mapping::Word;
+use crate::mapping::names::{EXECUTE_TOOL, INVOKE_AGENT, NAMESPACE, UNKNOWN_SERVICE};
+
+const TOKEN_TYPE: &str = "gen_ai.token.type";
+const CACHE_TYPE: &str = "overhear.cache.type";
+/// Usage is not split by modality.
+const MODALITY: (&str, &str) = ("gen_ai.token.modality", "unknown");
+
+impl Series {
+    pub(super) fn record(&mut self, span: &Span) {
+        let service = &span.process.service;
+        let common = [
+            (Label::Service, Some(if service.name.is_empty() { UNKNOWN_SERVICE } else { &service.name })),
+            (Label::Namespace, service.get(NAMESPACE)),
+            (Label::AgentName, span.agent.name.as_deref()),
+            (Label::AgentVersion, span.agent.version.as_deref()),
+            (Label::Role, Some(span.role.word())),
+            (Label::Error, span.error.as_deref()),
+        ];
+        let set = self.values.with(LabelSet::default(), common);
+        let duration = span.end.since(span.start);
+        match &span.kind {
+            SpanKind::Model(model) => self.model(set, model, span.role, duration),
+            SpanKind::Tool(tool) => {
+                let labels = [(Label::Operation, Some(EXECUTE_TOOL)), (Label::Tool, Some(&*tool.call.name))];
+                let set = self.values.with(set, labels);
+                self.of(set).add(Id::ToolDuration, seconds(Some(duration)));
+            }
+            SpanKind::Run(run) => self.run(set, run, duration),
+            SpanKind::Workflow { .. } => {}
+        }
+    }
+
+    fn run(&mut self, set: LabelSet, run: &RunSpan, duration: Duration) {
+        let set = self.values.with(set, [(Label::Operation, Some(INVOKE_AGENT))]);
+        let mut series = self.of(set);
+        series.add(Id::RunDuration, seconds(Some(duration)));
+        series.add(Id::RunCalls, number(Some(run.model_calls)));
+        series.add(Id::RunTools, number(Some(run.tool_calls)));
+        series.count(Id::Looping, usize::from(run.max_repeats >= RunSpan::LOOP_REPEATS));
+        self.count_by(Id::Runs, set, Label::RunEnd, run.end.as_str());
+    }
+
+    fn model(&mut self, set: LabelSet, model: &ModelSpan, role: Role, duration: Duration) {
+        let (inference, dialect) = (&model.inference, self.pages.dialect);
+        let port = model.server.as_ref().and_then(|server| server.port).map(|port| port.to_string());
+        let labels = [
+            (Label::Operation, Some(inference.operation.as_str())),
+            (Label::Provider, Some(dialect.provider(&inference.provider))),
+            (Label::RequestModel, inference.request_model.as_deref()),
+            (Label::ResponseModel, inference.response_model.as_deref()),
+            (Label::ServerAddress, model.server.as_ref().map(|server| &*server.address)),
+            (Label::ServerPort, port.as_deref()),
+        ];
+        let set = self.values.with(set, labels);
+        let mut series = self.of(set);
+        match model.side {
+            Side::Client => client_times(&mut series, model, duration, dialect),
+            Side::Server => server_times(&mut series, model, duration),
+        }
+        if !model.duplicate {
+            usage(&mut series, model, dialect);
+        }
+        series.count(Id::Retries, model.failed_attempts.len());
+        // A gateway has two spans for a call. The outbound one counts it.
+        if (role, model.side) != (Role::Gateway, Side::Server) {
+            let reason = inference.finish_reasons.first().map_or("none", String::as_str);
+            self.count_by(Id::Calls, set, Label::FinishReason, reason);
+        }
+        if let Some(cause) = model.incomplete {
+            self.count_by(Id::Incomplete, set, Label::Cause, cause.as_str());
+        }
+    }
+
+    fn count_by(&mut self, id: Id, set: LabelSet, label: Label, value: &str) {
+        let set = self.values.with(set, [(label, Some(value))]);
+        self.of(set).count(id, 1);
+    }
+}
+
+fn client_times(series: &mut Recorder<'_>, model: &ModelSpan, duration: Duration, dialect: Dialect) {
+    let inference = &model.inference;
+    let [whole, first, per_chunk] = match (dialect, inference.operation) {
+        (Dialect::OtelNext, Operation::Embeddings) => {
+            [Id::NextEmbeddings, Id::NextFirstChunk, Id::NextPerChunk]
+        }
+        (Dialect::OtelNext, _) => [Id::NextDuration, Id::NextFirstChunk, Id::NextPerChunk],
+        _ => [Id::Duration, Id::FirstChunk, Id::PerChunk],
+    };
+    series.add(whole, seconds(Some(duration)));
+    series.add(first, seconds(inference.time_to_first_chunk));
+    series.add(per_chunk, seconds(inference.time_per_output_chunk));
+}
+
+fn server_times(series: &mut Recorder<'_>, model: &ModelSpan, duration: Duration) {
+    let first = model.inference.time_to_first_chunk;
+    series.add(Id::ServerDuration, seconds(Some(duration)));
+    series.add(Id::ServerFirstToken, seconds(first));
+    if let (Some(first), Some(tokens @ 2..), None) = (first, model.inference.usage.output, model.incomplete) {
+        series.add(
+            Id::ServerPerToken,
+            Some(duration.saturating_sub(first).as_secs_f64() / (tokens - 1) as f64),
+        );
+    }
+}
+
+fn usage(series: &mut Recorder<'_>, model: &ModelSpan, dialect: Dialect) {
+    let (inference, usage) = (&model.inference, model.inference.usage);
+    let [input, output, read, write, reasoning] =
+        [usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning].map(number);
+    if dialect == Dialect::OtelNext {
+        series.add(Id::NextInput, input);
+        series.add(Id::NextOutput, output);
+        series.add_with(Id::UsageInput, input, MODALITY);
+        series.add_with(Id::UsageOutput, output, MODALITY);
+        series.add_with(Id::UsageCacheRead, read, MODALITY);
+        series.add_with(Id::UsageCacheWrite, write, MODALITY);
+        series.add_with(Id::UsageReasoning, reasoning, MODALITY);
+    } else {
+        series.add_with(Id::TokenUsage, input, (TOKEN_TYPE, "input"));
+        series.add_with(Id::TokenUsage, output, (TOKEN_TYPE, "output"));
+    }
+    series.add_with(Id::CacheTokens, read, (CACHE_TYPE, "read"));
+    series.add_with(Id::CacheTokens, write, (CACHE_TYPE, "write"));
+    series.add(Id::Cost, inference.cost.as_ref().map(|cost| cost.usd).filter(|usd| usd.is_finite()));
+    let metered = !inference.usage_missing && input.or(output).is_some();
+    series.count(Id::Unmetered, usize::from(inference.usage_missing));
+    series.count(Id::Unpriced, usize::from(metered && inference.cost.is_none()));
+}
+
+fn seconds(duration: Option<Duration>) -> Option<f64> {
+    duration.map(|duration| duration.as_secs_f64())
+}
+
+fn number(count: Option<u64>) -> Option<f64> {
+    count.map(|count| count as f64)
+}

@@ -1,0 +1,149 @@
+//! What each output has queued, delivered and lost. Also where its trouble is logged, once an outage.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use overhear_model::health::Counter;
+
+const QUIET: Duration = Duration::from_secs(60);
+
+pub struct Stats {
+    pub intake: Output,
+    pub file: Output,
+    pub traces: Output,
+    pub logs: Output,
+    pub metrics: Output,
+    pub store: Output,
+    pub sampled_out: Counter,
+    /// Spans that went without their content because a queue was short of room.
+    pub content_dropped: Counter,
+}
+
+impl Stats {
+    pub fn new() -> Self {
+        Self {
+            intake: Output::new("intake", "spans", "the export thread"),
+            file: Output::new("file", "records", "the --out file"),
+            traces: Output::new("otlp_traces", "spans", "the OTLP receiver"),
+            logs: Output::new("otlp_logs", "log records", "the OTLP receiver"),
+            metrics: Output::new("otlp_metrics", "batches of metrics", "the OTLP receiver"),
+            store: Output::new("content_store", "pieces of content", "the content store"),
+            sampled_out: Counter::default(),
+            content_dropped: Counter::default(),
+        }
+    }
+
+    pub fn outputs(&self) -> [&Output; 6] {
+        [&self.intake, &self.file, &self.traces, &self.logs, &self.metrics, &self.store]
+    }
+
+    /// What was dropped or is still queued, in words. Metrics are left out: many receivers take none.
+    pub fn losses(&self) -> Vec<String> {
+        let outputs = [&self.intake, &self.file, &self.traces, &self.logs, &self.store];
+        let mut losses: Vec<String> = outputs.into_iter().filter_map(Output::loss).collect();
+        if let count @ 1.. = self.content_dropped.get() {
+            losses.push(format!(
+                "{count} spans went without their content (a queue was full; see --max-memory)"
+            ));
+        }
+        losses
+    }
+}
+
+pub struct Output {
+    pub label: &'static str,
+    unit: &'static str,
+    target: &'static str,
+    queued: AtomicUsize,
+    bytes: AtomicUsize,
+    pub sent: Counter,
+    pub dropped: Counter,
+    pub failures: Counter,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    failing: bool,
+    cause: String,
+    warned_of_drops: Option<Instant>,
+}
+
+impl Output {
+    fn new(label: &'static str, unit: &'static str, target: &'static str) -> Self {
+        let (queued, bytes, sent, dropped, failures, state) = Default::default();
+        Self { label, unit, target, queued, bytes, sent, dropped, failures, state }
+    }
+
+    /// Includes what is being sent.
+    pub fn queued(&self) -> usize {
+        self.queued.load(Relaxed)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        lock(&self.state).failing
+    }
+
+    pub fn enter(&self, bytes: usize) {
+        self.queued.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn leave(&self, count: usize, bytes: usize) {
+        self.queued.fetch_sub(count, Relaxed);
+        self.bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    pub fn delivered(&self, count: usize) {
+        self.sent.add(count as u64);
+        if std::mem::take(&mut lock(&self.state).failing) {
+            tracing::info!("{} takes {} again", self.target, self.unit);
+        }
+    }
+
+    /// An attempt failed, and will be repeated.
+    pub fn failed(&self, cause: &str) {
+        self.failures.add(1);
+        let mut state = lock(&self.state);
+        cause.clone_into(&mut state.cause);
+        if !std::mem::replace(&mut state.failing, true) {
+            tracing::warn!("cannot deliver {} to {}: {cause}; retrying", self.unit, self.target);
+        }
+    }
+
+    /// An attempt failed for good.
+    pub fn refused(&self, count: usize, cause: &str) {
+        self.failures.add(1);
+        self.drop_unqueued(count, cause);
+    }
+
+    pub fn drop_unqueued(&self, count: usize, cause: &str) {
+        self.dropped.add(count as u64);
+        let mut state = lock(&self.state);
+        if !state.failing {
+            cause.clone_into(&mut state.cause);
+        }
+        if state.warned_of_drops.is_none_or(|warned| warned.elapsed() > QUIET) {
+            state.warned_of_drops = Some(Instant::now());
+            tracing::warn!("dropping {} for {}: {cause}", self.unit, self.target);
+        }
+    }
+
+    fn loss(&self) -> Option<String> {
+        let lost = self.dropped.get() + self.queued() as u64;
+        let state = lock(&self.state);
+        let cause = if state.cause.is_empty() { "out of time" } else { &state.cause };
+        (lost > 0).then(|| format!("{lost} {} did not reach {} ({cause})", self.unit, self.target))
+    }
+}
+
+/// A panic on one thread must not take the others with it: capture calls in here.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
