@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use overhear_model::span::{Role, TraceId};
 
-use crate::findings::{Detector, Fault};
+use crate::findings::Fault;
 use crate::node::Kind;
 use crate::tally::Tally;
 use crate::trace::Trace;
 
 /// Names in one table. The rest share a row.
 const NAMES: usize = 500;
-const OTHERS: &str = "(others)";
+pub const OTHERS: &str = "(others)";
 /// Traces remembered for each kind of finding.
 const EXAMPLES: usize = 3;
 
@@ -23,7 +23,6 @@ pub struct Digest {
     pub faults: BTreeMap<Fault, Sightings>,
     /// Whole calls are known to be missing.
     partial: bool,
-    detector: Detector,
 }
 
 #[derive(Debug, Default)]
@@ -43,8 +42,7 @@ pub struct Sightings {
 }
 
 impl Digest {
-    /// Counts a trace and fills in its findings. Traces of one session come oldest first.
-    pub fn add(&mut self, trace: &mut Trace) {
+    pub fn add(&mut self, trace: &Trace) {
         for entry in &trace.entries {
             let (node, section) = (&entry.node, &mut self.sections[entry.node.role as usize]);
             let table = match &node.kind {
@@ -60,7 +58,6 @@ impl Digest {
             table.add(node.label(), &tally);
             section.total.add(&tally);
         }
-        trace.findings = self.detector.examine(trace);
         for finding in &trace.findings {
             let sightings = self.faults.entry(finding.fault).or_default();
             sightings.count += 1;
@@ -104,6 +101,7 @@ impl Table {
         let cost = |tally: &Tally| tally.cost.value.unwrap_or_default();
         let size = |tally: &Tally| (tally.input.value, tally.tool_time);
         rows.sort_by(|(_, a), (_, b)| cost(b).total_cmp(&cost(a)).then(size(b).cmp(&size(a))));
+        rows.sort_by_key(|&(name, _)| name == OTHERS);
         rows
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use chrono::{DateTime, Local};
-use overhear_model::span::TraceId;
+use overhear_model::span::{SpanId, TraceId};
 use overhear_model::time::Time;
 
 /// Spells out control, bidirectional and other invisible characters, as `\u{1b}`.
@@ -79,6 +79,10 @@ pub fn clock(time: Time) -> String {
 
 pub fn trace_id(id: TraceId) -> String {
     format!("{:032x}", id.0)
+}
+
+pub fn span_id(id: SpanId) -> String {
+    format!("{:016x}", id.0)
 }
 
 /// Enough for `show --trace`.

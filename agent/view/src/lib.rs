@@ -6,15 +6,21 @@
 
 #![forbid(unsafe_code)]
 
+mod cases;
 mod digest;
 mod findings;
 mod format;
+mod json;
 mod node;
+mod page;
+mod recording;
 mod tally;
 mod terminal;
 mod text;
 mod trace;
 
+pub use cases::Cases;
 pub use format::printable;
+pub use recording::{Error, Loader, Recording, TracePrefix};
 pub use terminal::{Mode, Terminal};
 pub use text::Look;

@@ -18,7 +18,9 @@ pub struct Trace {
     /// The outermost role that saw a call. Sums take this one only, as the others may have seen the same calls.
     pub role: Role,
     pub tally: Tally,
-    /// Filled in by `Digest::add`.
+    /// A run made more calls than it has spans for.
+    pub lacks_calls: bool,
+    /// Empty until a `Detector` has examined it.
     pub findings: Vec<Finding>,
 }
 
@@ -55,6 +57,11 @@ impl Trace {
         &self.entries[0].node
     }
 
+    /// The place of the run that the span at `at` is a step of.
+    pub fn run_of(&self, at: usize) -> Option<usize> {
+        self.entries[at].parent.filter(|&parent| matches!(self.entries[parent].node.kind, Kind::Run(_)))
+    }
+
     /// Whether a span's parent is absent: it had not ended, or it is in another file.
     pub fn is_fragment(&self) -> bool {
         self.entries.iter().any(|entry| entry.parent.is_none() && !entry.node.root)
@@ -69,6 +76,7 @@ impl Trace {
             role: roles.min_by_key(|&role| role as u8).unwrap_or_default(),
             entries: arrange(nodes),
             tally: Tally::default(),
+            lacks_calls: false,
             findings: Vec::new(),
         };
         trace.sum_up();
@@ -86,6 +94,7 @@ impl Trace {
             }
             if matches!(&node.kind, Kind::Run(run) if run.model_calls > calls) {
                 tally.mark_partial();
+                self.lacks_calls = true;
             }
             if matches!(node.kind, Kind::Run(_) | Kind::Workflow) {
                 entry.tally = Some(Box::new(tally));

@@ -44,7 +44,7 @@ impl Caches {
         for (at, entry) in trace.entries.iter().enumerate() {
             let Some(prompt) = Prompt::of(&entry.node) else { continue };
             let model = entry.node.label();
-            let run = entry.parent.filter(|&parent| matches!(trace.entries[parent].node.kind, Kind::Run(_)));
+            let run = trace.run_of(at);
             let in_run = run.and_then(|run| runs.insert((run, model), prompt));
             // A sub-agent shares its parent's session but not its prompt, and so do an agent's side calls.
             let above = run.and_then(|run| trace.entries[run].parent).map(|at| &trace.entries[at].node.kind);

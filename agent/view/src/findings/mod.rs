@@ -61,7 +61,7 @@ pub struct Detector {
 type Placed<'a> = (usize, &'a Node);
 
 impl Detector {
-    /// In the order of their first spans.
+    /// Gives findings in the order of their first spans. The traces of a session must come oldest first.
     pub fn examine(&mut self, trace: &Trace) -> Vec<Finding> {
         let placed = || trace.entries.iter().map(|entry| &entry.node).enumerate();
         let mut findings = Vec::new();
@@ -71,14 +71,15 @@ impl Detector {
         let tools = groups(placed(), |node| node.tool().map(|_| node.label()));
         findings.extend(tools.filter_map(|tools| failing_tool(&tools)));
 
-        for steps in groups(placed(), |node| node.parent.filter(|_| !node.root)) {
-            let parent = trace.entries[steps[0].0].parent.map(|at| (at, &trace.entries[at].node));
-            match parent.map(|(at, node)| (at, &node.kind)) {
-                Some((at, Kind::Run(run))) => findings.extend(tool_loops(at, run, &steps)),
-                // Calls that merely share a workflow are no conversation.
-                _ => continue,
+        let mut steps = vec![Vec::new(); trace.entries.len()];
+        for (at, node) in placed() {
+            trace.run_of(at).into_iter().for_each(|run| steps[run].push((at, node)));
+        }
+        for ((at, node), steps) in placed().zip(steps) {
+            if let Kind::Run(run) = &node.kind {
+                findings.extend(tool_loops(at, run, &steps));
+                findings.extend(context_jumps(&steps));
             }
-            findings.extend(context_jumps(&steps));
         }
         findings.extend(self.caches.examine(trace));
         findings.sort_by_key(|finding| (finding.spans.first().copied(), finding.fault));

@@ -2,6 +2,8 @@
 
 mod held;
 mod screen;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use overhear_model::time::Time;
 use self::held::Held;
 use self::screen::Screen;
 use crate::digest::Digest;
+use crate::findings::Detector;
 use crate::format::{age, counted};
 use crate::node::{Node, clip};
 use crate::text::block::Block;
@@ -21,8 +24,8 @@ use crate::text::trees::Trees;
 use crate::text::{BOLD, DIM, Line, Look, MODEL, PLAIN, TOOL, notes, totals};
 use crate::trace::Trace;
 
-/// Lines of trees in a summary.
-const SUMMARY_LINES: usize = 80;
+/// Lines of trees that a summary aims at.
+const SUMMARY_LINES: usize = 70;
 /// Rows in each table of totals.
 const TABLE_ROWS: usize = 10;
 /// Open calls and tools that are listed.
@@ -41,6 +44,7 @@ pub struct Terminal {
     mode: Mode,
     health: Arc<Health>,
     held: Held,
+    detector: Detector,
     digest: Digest,
     trees: Trees,
     /// What a summary will show.
@@ -65,6 +69,7 @@ impl Terminal {
             mode,
             health,
             held: Held::new(memory / 2),
+            detector: Detector::default(),
             digest: Digest::default(),
             trees: Trees::default(),
             kept: Vec::new(),
@@ -134,7 +139,8 @@ impl Terminal {
 
     fn complete(&mut self, nodes: Vec<Node>) {
         for mut trace in Trace::group(nodes) {
-            self.digest.add(&mut trace);
+            trace.findings = self.detector.examine(&trace);
+            self.digest.add(&trace);
             let block = Block::new(&trace, true);
             match self.mode {
                 Mode::Summary => self.keep(block),
@@ -148,15 +154,21 @@ impl Terminal {
         }
     }
 
-    /// Keeps the latest traces, and lets those with findings go last.
+    /// Keeps the latest of each sort, so that a flood of single calls or of failures cannot push out a run.
     fn keep(&mut self, block: Block) {
-        let mut lines = block.height() + self.kept.iter().map(Block::height).sum::<usize>();
-        while lines > SUMMARY_LINES && !self.kept.is_empty() {
-            let dull = self.kept.iter().position(|block| block.findings.is_empty());
-            lines -= self.kept.remove(dull.unwrap_or(0)).height();
+        self.kept.push(block);
+        while self.kept.iter().map(Block::height).sum::<usize>() > SUMMARY_LINES {
+            // For each sort, the lines of all but its latest, and the place of its oldest.
+            let mut sorts = [None; 4];
+            for (at, block) in self.kept.iter().enumerate().rev() {
+                let dull = usize::from(block.findings.is_empty());
+                let sort = &mut sorts[2 * usize::from(block.is_single()) + dull];
+                *sort = Some((sort.map_or(0, |(lines, _)| lines + block.height() * (1 + dull)), at));
+            }
+            let Some((1.., oldest)) = sorts.into_iter().flatten().max() else { break };
+            self.kept.remove(oldest);
             self.left_out += 1;
         }
-        self.kept.push(block);
     }
 
     fn print(&mut self, text: String, open: &str) -> bool {

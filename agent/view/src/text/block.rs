@@ -104,7 +104,7 @@ impl Block {
 
     /// A call that is a trace by itself takes one line, without a bar.
     pub fn is_single(&self) -> bool {
-        self.rows.len() == 1 && !self.fragment
+        self.rows.len() == 1 && !self.fragment && self.rows[0].style == PLAIN
     }
 
     /// About how many lines it takes.

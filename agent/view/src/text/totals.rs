@@ -2,7 +2,7 @@
 
 use super::block::cached;
 use super::{BOLD, DIM, Line, Look, PLAIN, TOOL, WARNING, sum};
-use crate::digest::{Digest, Table};
+use crate::digest::{Digest, OTHERS, Table};
 use crate::format::{bytes, count, counted, dollars, duration, short_id};
 use crate::node::role_name;
 use crate::tally::{Sum, Tally};
@@ -78,7 +78,7 @@ fn shorten(digest: &Digest, table: &Table, limit: usize) -> Vec<(String, Tally)>
     if rows.len() > limit {
         let mut rest = Tally::default();
         rows.drain(limit - 1..).for_each(|(_, tally)| rest.add(&tally));
-        rows.push(("(the rest)".to_owned(), rest));
+        rows.push((OTHERS.to_owned(), rest));
     }
     rows
 }

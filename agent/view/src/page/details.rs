@@ -1,0 +1,173 @@
+//! What the page shows of an opened span. Each fact and message is stored once, as histories repeat.
+
+use std::fmt::Display;
+
+use foldhash::HashMap;
+use overhear_model::content::{Content, Text};
+use overhear_model::span::{ModelSpan, RunSpan, Span, SpanContext, SpanKind, ToolSpan};
+use serde::Serialize;
+
+use crate::format::{count, duration, span_id};
+use crate::json::content::{Message, ToolDefinition, Value};
+
+#[derive(Default)]
+pub struct Details {
+    spans: HashMap<SpanContext, Detail>,
+    /// JSON texts and their numbers. The page parses one only when it shows it.
+    pool: HashMap<String, usize>,
+}
+
+/// Its numbers are places in the pool.
+#[derive(Default, Serialize)]
+pub struct Detail {
+    /// Each is a label and a value.
+    facts: Vec<usize>,
+    /// The same, for content.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    texts: Vec<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conversation: Option<Box<Conversation>>,
+}
+
+#[derive(Serialize)]
+struct Conversation {
+    tools: Vec<usize>,
+    input: Vec<usize>,
+    output: Vec<usize>,
+    cut: bool,
+}
+
+/// Fills in one span's `Detail`.
+struct Writer<'a> {
+    details: &'a mut Details,
+    detail: Detail,
+}
+
+impl Details {
+    pub fn add(&mut self, span: &Span) {
+        let mut writer = Writer { details: self, detail: Detail::default() };
+        match &span.kind {
+            SpanKind::Model(model) => writer.model(model, span),
+            SpanKind::Tool(tool) => writer.tool(tool),
+            SpanKind::Run(run) => writer.run(run),
+            SpanKind::Workflow { .. } => {}
+        }
+        writer.origin(span);
+        let detail = writer.detail;
+        self.spans.entry(span.context).or_insert(detail);
+    }
+
+    pub fn of(&self, span: SpanContext) -> Option<&Detail> {
+        self.spans.get(&span)
+    }
+
+    pub fn pool(&self) -> Vec<&str> {
+        let mut pool = vec![""; self.pool.len()];
+        self.pool.iter().for_each(|(json, &at)| pool[at] = json);
+        pool
+    }
+
+    fn store(&mut self, value: impl Serialize) -> usize {
+        let json = serde_json::to_string(&value).expect("only strings and lists are stored");
+        let next = self.pool.len();
+        *self.pool.entry(json).or_insert(next)
+    }
+}
+
+impl Writer<'_> {
+    fn model(&mut self, model: &ModelSpan, span: &Span) {
+        let (call, parameters) = (&model.inference, &model.inference.parameters);
+        self.list("Asks for", call.tool_calls.iter().map(|tool| &tool.name));
+        for attempt in &model.failed_attempts {
+            let after = duration(attempt.end.since(span.start));
+            self.fact("Failed attempt", Some(format_args!("{} after {after}", attempt.error)));
+        }
+        self.fact("Provider", Some(&call.provider));
+        self.fact("Response model", call.response_model.as_ref());
+        if let Some(server) = &model.server {
+            let port = server.port.map(|port| format!(":{port}")).unwrap_or_default();
+            self.fact("Server", Some(format_args!("{}{port}", server.address)));
+        }
+        self.fact("HTTP status", model.status);
+        self.fact("Streamed", parameters.stream.map(|stream| if stream { "yes" } else { "no" }));
+        self.fact("Token limit", parameters.max_tokens.map(count));
+        self.fact("Temperature", parameters.temperature);
+        self.fact("Top p", parameters.top_p);
+        self.fact("Top k", parameters.top_k);
+        self.fact("Frequency penalty", parameters.frequency_penalty);
+        self.fact("Presence penalty", parameters.presence_penalty);
+        self.fact("Seed", parameters.seed);
+        self.fact("Choices", parameters.choice_count);
+        self.fact("Output type", parameters.output_type);
+        self.fact("Dimensions", call.embedding_dimensions);
+        self.fact("Price table", call.cost.as_ref().map(|cost| &cost.table));
+        self.fact("Response id", call.response_id.as_ref());
+        self.fact("System hash", call.system_hash);
+        self.fact("Tools hash", call.tools_hash);
+        self.fact("Prompt hash", call.prompt_hash);
+        self.fact("User hash", call.user_hash);
+        self.detail.conversation =
+            call.content.as_deref().map(|content| Box::new(self.conversation(content)));
+    }
+
+    fn conversation(&mut self, content: &Content) -> Conversation {
+        let system = Some(&content.system).filter(|parts| !parts.is_empty());
+        let system = system.map(|parts| Message::from_parts("system", parts, Value::text));
+        let messages = |messages| <[_]>::iter(messages).map(|message| Message::new(message, Value::text));
+        let tools = content.tools.iter().map(|tool| ToolDefinition::new(tool, Value::text));
+        Conversation {
+            tools: tools.map(|tool| self.details.store(tool)).collect(),
+            input: system
+                .into_iter()
+                .chain(messages(&content.input))
+                .map(|m| self.details.store(m))
+                .collect(),
+            output: messages(&content.output).map(|message| self.details.store(message)).collect(),
+            cut: content.cut,
+        }
+    }
+
+    fn tool(&mut self, tool: &ToolSpan) {
+        self.fact("Call id", tool.call.id.as_ref());
+        self.fact("MCP request id", tool.mcp.as_ref().map(|mcp| &mcp.request_id));
+        self.fact("Arguments hash", tool.call.arguments_hash);
+        let texts = [
+            ("Arguments", &tool.call.arguments),
+            ("Result", &tool.result),
+            ("Description", &tool.call.description),
+        ];
+        for (label, text) in texts {
+            self.detail.texts.extend(text.as_ref().map(|Text(text)| self.details.store((label, text))));
+        }
+    }
+
+    fn run(&mut self, run: &RunSpan) {
+        self.fact("Own model calls", Some(count(run.model_calls)));
+        self.fact("Own tool calls", Some(count(run.tool_calls)));
+        self.list("Never answered", run.unanswered.iter().map(|(_, tool)| &tool.name));
+        self.fact("Conversation", run.conversation_id.as_ref());
+    }
+
+    fn origin(&mut self, span: &Span) {
+        let process = &span.process;
+        self.fact("Agent", span.agent.name.as_ref());
+        self.fact("Agent version", span.agent.version.as_ref());
+        self.fact("Session", span.session.as_ref());
+        self.list("Linked spans", span.links.iter().map(|link| span_id(link.span)));
+        self.fact("Service", Some(&process.service.name));
+        self.fact("Executable", process.executable.as_ref());
+        self.fact("Process", process.pid);
+        for (key, value) in &process.service.attributes {
+            self.fact(key, Some(value));
+        }
+    }
+
+    fn list(&mut self, label: &str, items: impl Iterator<Item = impl Display>) {
+        self.fact(label, Some(items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")));
+    }
+
+    fn fact(&mut self, label: &str, value: Option<impl Display>) {
+        let value = value.map(|value| value.to_string()).filter(|value| !value.is_empty());
+        self.detail.facts.extend(value.map(|value| self.details.store((label, value))));
+    }
+}
