@@ -48,12 +48,12 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(config: Config, limits: Limits, health: Arc<Health>) -> Self {
-        // Calls in flight take their part out of the runs' eleven.
-        let share = limits.runs_memory() / 16;
+        // Each part has a cap, and the runs get what the others leave.
+        let memory = limits.runs_memory();
         Self {
-            calls: Calls::new(&config.settings, 8 * share, share),
-            mcp: McpCalls::new(share),
-            tree: Tree::new(&config.settings, Output::new(&config), 11 * share, 3 * share, health),
+            calls: Calls::new(&config.settings, memory / 2, memory / 16),
+            mcp: McpCalls::new(memory / 8),
+            tree: Tree::new(&config.settings, Output::new(&config), memory, health),
         }
     }
 
@@ -76,7 +76,7 @@ impl Runs {
                 self.mcp.withdrawn(id, &mut self.tree);
             }
         }
-        self.tree.evict(self.calls.bytes());
+        self.tree.evict(self.calls.bytes() + self.mcp.bytes());
     }
 
     /// Must follow the events of that process's calls.

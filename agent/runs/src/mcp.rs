@@ -134,6 +134,10 @@ impl McpCalls {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Those that are not pending as a model's tool.
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
         let own = |watched: &&Watched| matches!(watched.claim, Some(Claim::None | Claim::Ambiguous));

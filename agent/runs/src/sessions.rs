@@ -101,12 +101,21 @@ impl Sessions {
         self.record_bytes += record.bytes();
         self.records.insert(self.last_id, record);
         self.index.set(self.last_id, process, keys);
-        while self.record_bytes + self.index.bytes() > self.budget
+        self.shrink_to(self.budget);
+        self.last_id
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.record_bytes + self.index.bytes()
+    }
+
+    /// Forgets the oldest records.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        while self.bytes() > bytes
             && let Some((&oldest, _)) = self.records.first_key_value()
         {
             self.forget(oldest);
         }
-        self.last_id
     }
 
     pub fn forget(&mut self, id: RecordId) {

@@ -122,7 +122,7 @@ impl Calls {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.held.bytes()
     }
 
     pub fn pending(&self) -> impl Iterator<Item = Pending> {

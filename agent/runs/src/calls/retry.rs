@@ -114,6 +114,10 @@ impl Held {
         self.take_if(self.deadlines.first()?.1, |_| full)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     fn take_if(&mut self, id: u64, wanted: impl FnOnce(Time) -> bool) -> Option<Flight> {
         self.flights.get(&id).filter(|(deadline, _)| wanted(*deadline))?;
         let (deadline, flight) = self.flights.remove(&id)?;

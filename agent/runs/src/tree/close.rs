@@ -29,10 +29,12 @@ impl Tree {
         }
     }
 
-    /// Closes the runs that are nearest their deadlines until the rest fit beside `in_flight` bytes of calls.
-    pub fn evict(&mut self, in_flight: usize) {
-        while in_flight + self.bytes + self.asks.bytes() + self.owners.bytes() + self.signs.bytes()
-            > self.budget
+    /// Makes all fit beside `calls` bytes. Old sessions go first, then the runs nearest their deadlines.
+    pub fn evict(&mut self, calls: usize) {
+        let used =
+            |tree: &Self| calls + tree.bytes + tree.asks.bytes() + tree.owners.bytes() + tree.signs.bytes();
+        self.sessions.shrink_to(self.budget.saturating_sub(used(self)).max(self.budget / 16));
+        while used(self) + self.sessions.bytes() > self.budget
             && let Some(&(_, id)) = self.deadlines.first()
         {
             self.health.runs_evicted.add(1);

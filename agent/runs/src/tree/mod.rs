@@ -76,13 +76,7 @@ enum Owner {
 struct Resent(Chain);
 
 impl Tree {
-    pub fn new(
-        settings: &Settings,
-        output: Output,
-        budget: usize,
-        session_budget: usize,
-        health: Arc<Health>,
-    ) -> Self {
+    pub fn new(settings: &Settings, output: Output, budget: usize, health: Arc<Health>) -> Self {
         Self {
             output,
             runs: HashMap::default(),
@@ -91,7 +85,7 @@ impl Tree {
             owners: Index::default(),
             signs: Index::default(),
             deadlines: BTreeSet::new(),
-            sessions: Sessions::new(session_budget),
+            sessions: Sessions::new(budget / 4),
             last_id: 0,
             busy: 0,
             bytes: 0,

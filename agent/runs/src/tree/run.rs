@@ -239,9 +239,10 @@ impl Run {
     pub fn measure(&self) -> usize {
         let events =
             self.counts.unanswered.iter().map(|event| size_of_val(event) + size::of_tool_call(&event.1));
-        // The constant is for its slots in the tables, and its short strings.
+        // The constant is for its slots in the tables and its short strings. It may be the last to hold its process.
         size_of::<Self>()
-            + 160
+            + size_of::<Process>()
+            + 304
             + self.session.len()
             + self.tools.capacity() * size_of::<ToolId>()
             + self.repeats.capacity() * 20
