@@ -1,6 +1,6 @@
 //! The parts of an ELF file that the analyses read.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use gimli::UnwindSection;
 use memchr::memmem;
@@ -13,6 +13,8 @@ use crate::code::Arch;
 /// A 64-bit executable or shared library, seen at the addresses it was linked for.
 pub struct Image<'a> {
     pub arch: Arch,
+    /// Whether it is always loaded at those addresses, so that code can hold them as constants.
+    pub fixed: bool,
     bytes: &'a [u8],
     segments: Vec<Segment<'a>>,
     sections: SectionTable<'a, FileHeader64<Le>>,
@@ -51,7 +53,8 @@ impl<'a> Image<'a> {
         }
         // The loader ignores sections, so a program runs without them.
         let sections = header.sections(Le, bytes).unwrap_or_default();
-        let mut image = Self { arch, bytes, segments, sections, unwind: None };
+        let fixed = header.e_type(Le) == elf::ET_EXEC;
+        let mut image = Self { arch, fixed, bytes, segments, sections, unwind: None };
         image.unwind = headers
             .iter()
             .find(|header| header.p_type(Le) == elf::PT_GNU_EH_FRAME)
@@ -66,7 +69,7 @@ impl<'a> Image<'a> {
 
     /// From `address` to the end of its segment, if that is executable.
     pub fn code_at(&self, address: u64) -> Option<&'a [u8]> {
-        self.code().find_map(|region| region.from(address))
+        self.segments_with(elf::PF_X).find_map(|segment| segment.region.from(address))
     }
 
     /// Where in the file the instruction at `address` is.
@@ -75,23 +78,21 @@ impl<'a> Image<'a> {
         Some(segment.offset + (address - segment.region.address))
     }
 
-    /// The executable segments.
-    pub fn code(&self) -> impl Iterator<Item = Region<'a>> {
-        self.segments_with(elf::PF_X).map(|segment| segment.region)
-    }
-
-    /// The writable segments.
-    pub fn variables(&self) -> impl Iterator<Item = Region<'a>> {
-        self.segments_with(elf::PF_W).map(|segment| segment.region)
+    /// The machine code. Sections, where the file has them, spare us compiled scripts.
+    pub fn code(&self) -> Vec<Region<'a>> {
+        let code =
+            self.sections_where(|_, section| section.sh_flags(Le) & u64::from(elf::SHF_EXECINSTR) != 0);
+        self.or_segments(code, |flags| flags & elf::PF_X != 0)
     }
 
     /// Where string literals are. Sections spare us code, GPU kernels and bundled scripts.
     pub fn constants(&self) -> Vec<Region<'a>> {
-        if let Some(rodata) = self.section(".rodata") {
-            return vec![rodata];
-        }
-        let read_only = self.segments.iter().filter(|segment| segment.flags & elf::PF_W == 0);
-        read_only.map(|segment| segment.region).collect()
+        self.or_segments(self.sections_where(|name, _| name == b".rodata"), |flags| flags & elf::PF_W == 0)
+    }
+
+    /// Everything that is loaded.
+    pub fn loaded(&self) -> Vec<Region<'a>> {
+        self.or_segments(Vec::new(), |_| true)
     }
 
     /// Whether `text` stands among the constants.
@@ -99,9 +100,50 @@ impl<'a> Image<'a> {
         self.constants().iter().any(|region| memmem::find(region.bytes, text.as_bytes()).is_some())
     }
 
+    /// The addresses at which the C string `text` starts.
+    pub fn strings(&self, text: &str) -> Vec<RangeInclusive<u64>> {
+        self.find_constants(text, |_| 0)
+    }
+
+    /// The addresses at which a path that ends in `suffix` may start.
+    pub fn paths(&self, suffix: &str) -> Vec<RangeInclusive<u64>> {
+        self.find_constants(suffix, |before| {
+            before.iter().rev().take(MAX_NAME).take_while(|byte| byte.is_ascii_graphic()).count()
+        })
+    }
+
     pub fn section(&self, name: &str) -> Option<Region<'a>> {
-        let (_, section) = self.sections.section_by_name(Le, name.as_bytes())?;
-        Some(Region { address: section.sh_addr(Le), bytes: section.data(Le, self.bytes).ok()? })
+        self.sections_where(|found, _| found == name.as_bytes()).pop()
+    }
+
+    /// The pointer at `address`, as it is once the loader has relocated it.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        match self.relocations().find(|&(place, _)| place == address) {
+            Some((_, target)) => Some(target),
+            None => Some(u64::from_le_bytes(*self.data_at(address)?.first_chunk()?)),
+        }
+    }
+
+    /// The addresses of the pointers to `target` in the program's data.
+    pub fn pointers_to(&self, target: u64) -> Vec<u64> {
+        let mut found: Vec<_> =
+            self.relocations().filter(|&(_, to)| to == target).map(|(at, _)| at).collect();
+        let is_data =
+            |name: &[u8]| [&b".data"[..], b".noptrdata", b".go.module"].iter().any(|it| name.starts_with(it));
+        let mut data =
+            self.or_segments(self.sections_where(|name, _| is_data(name)), |flags| flags & elf::PF_W != 0);
+        if self.fixed {
+            data.extend(self.constants());
+        }
+        for region in data {
+            let hits = memmem::find_iter(region.bytes, &target.to_le_bytes()).into_owned();
+            found.extend(
+                hits.map(|at| region.address + at as u64).filter(|at| at.is_multiple_of(8)).take(MAX_HITS),
+            );
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
     }
 
     /// The functions defined here whose names contain `part`, each once.
@@ -139,6 +181,47 @@ impl<'a> Image<'a> {
         entry.ok().map(|entry| entry.initial_address()..entry.end_address())
     }
 
+    /// Where each relative relocation applies, and what it points to.
+    fn relocations(&self) -> impl Iterator<Item = (u64, u64)> {
+        let relative = match self.arch {
+            Arch::X86_64 => elf::R_X86_64_RELATIVE,
+            Arch::Arm64 => elf::R_AARCH64_RELATIVE,
+        };
+        let tables = self.sections.iter().filter_map(|section| section.rela(Le, self.bytes).ok().flatten());
+        let all = tables.flat_map(|(table, _)| table).filter(move |it| it.r_type(Le, false) == relative);
+        all.map(|it| (it.r_offset.get(Le), it.r_addend.get(Le) as u64))
+    }
+
+    /// `lead` says how many of the bytes before a match belong to it.
+    fn find_constants(&self, text: &str, lead: impl Fn(&[u8]) -> usize) -> Vec<RangeInclusive<u64>> {
+        let needle = [text.as_bytes(), b"\0"].concat();
+        let mut found = Vec::new();
+        for region in self.constants() {
+            found.extend(memmem::find_iter(region.bytes, &needle).take(MAX_HITS).map(|at| {
+                let address = region.address + at as u64;
+                address - region.bytes.get(..at).map_or(0, &lead) as u64..=address
+            }));
+        }
+        found
+    }
+
+    fn sections_where(&self, wanted: impl Fn(&[u8], &SectionHeader64<Le>) -> bool) -> Vec<Region<'a>> {
+        let region = |section: &SectionHeader64<Le>| {
+            let name = self.sections.section_name(Le, section).ok()?;
+            // Segments, which the loader follows, have the last word on what is where.
+            let loaded = wanted(name, section).then(|| self.data_at(section.sh_addr(Le)))??;
+            Some(Region { address: section.sh_addr(Le), bytes: loaded.get(..section.sh_size(Le) as usize)? })
+        };
+        self.sections.iter().filter_map(region).take(MAX_HEADERS).collect()
+    }
+
+    fn or_segments(&self, sections: Vec<Region<'a>>, wanted: impl Fn(u32) -> bool) -> Vec<Region<'a>> {
+        if !sections.is_empty() {
+            return sections;
+        }
+        self.segments.iter().filter(|segment| wanted(segment.flags)).map(|segment| segment.region).collect()
+    }
+
     fn segments_with(&self, flag: u32) -> impl Iterator<Item = &Segment<'a>> {
         self.segments.iter().filter(move |segment| segment.flags & flag != 0)
     }
@@ -168,6 +251,7 @@ fn native_header(arch: Arch, bytes: &[u8]) -> Option<&FileHeader64<Le>> {
 
 const MAX_HEADERS: usize = 256;
 const MAX_ADDRESS: u64 = 1 << 56;
+const MAX_HITS: usize = 16;
 const MAX_NAME: usize = 1024;
 
 struct Segment<'a> {

@@ -16,7 +16,7 @@ pub use crate::site::{Hooks, Site, Stack};
 pub use crate::unobservable::Unobservable;
 
 /// Changes whenever [`analyse`] may give another answer for the same file.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A file without TLS has neither part. One with several stacks can have both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,12 +40,10 @@ pub fn analyse_for(arch: Arch, file: &[u8]) -> Analysis {
         for find in stacks::FINDERS {
             match find(&image) {
                 Ok(hooks) => analysis.hooks.extend(hooks),
-                Err(stack) => analysis.unobservable = Some(Unobservable::Unconfirmed(stack)),
+                Err(reason) => analysis.unobservable = Some(reason),
             }
         }
-        if analysis.hooks.is_empty() {
-            analysis.unobservable = Unobservable::recognise(&image).or(analysis.unobservable);
-        }
+        analysis.unobservable = analysis.unobservable.or_else(|| Unobservable::recognise(&image));
     }
     analysis
 }

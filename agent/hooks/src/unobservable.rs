@@ -11,7 +11,9 @@ use crate::elf::Image;
 pub enum Unobservable {
     #[error("Java runs TLS in code that it compiles at run time, where no probe can go. {GATEWAY}")]
     Java,
-    #[error("Deno's TLS has no hook that overhear can confirm. Run the program with Node or Bun. {GATEWAY}")]
+    #[error(
+        "this Deno's TLS has no hook that overhear can confirm. Upgrade Deno, or use Node or Bun. {GATEWAY}"
+    )]
     Deno,
     #[error(
         "its rustls is stripped and has no hook that overhear can confirm. \
@@ -30,7 +32,7 @@ pub enum Unobservable {
 }
 
 impl Unobservable {
-    /// For a file in which no stack was found.
+    /// Names a runtime for which there is no module.
     pub(crate) fn recognise(image: &Image<'_>) -> Option<Self> {
         let defines = |name: &str| image.symbols(name).iter().any(|symbol| symbol.name == name.as_bytes());
         if defines("JNI_CreateJavaVM") || defines("JLI_Launch") {

@@ -1,53 +1,69 @@
-//! What a uprobe does when it fires.
+//! What a uprobe does when it fires, and where it finds its values.
 
-/// A site's job. It reaches the one uprobe program as the attach cookie.
+/// A site's job, with its operands in order. Those with a question mark may be absent.
 ///
-/// An `Enter` site may be any instruction, on every path through the function, at which the
-/// arguments are still in their registers. An `Exit` site may be any at which the result is in its
-/// register and the buffer is filled; every successful path needs one. There are no uretprobes.
-///
-/// Calls may nest, as when `SSL_write_ex` calls `SSL_write_ex2`: the inner entry replaces the outer,
-/// and only the first exit after it counts.
+/// The analysis says where each operand is, so the kernel program knows no calling convention.
+/// There are no uretprobes: an exit is an ordinary instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[repr(u8)]
 pub enum Probe {
-    /// `int f(connection, buffer, size)`, which returns the count.
+    /// `(connection, buffer, count?)`. With `count`, a pointer, success is any positive result.
+    ///
+    /// Calls may nest: the inner entry replaces the outer, and only the first exit after it counts.
     EnterRead = 1,
+    /// The same. Writes too are copied at the exit, since one may be partial, or fail and be retried.
     EnterWrite,
-    /// `int f(connection, buffer, size, size_t *count)`, which returns 1 on success.
-    EnterReadEx,
-    EnterWriteEx,
-    /// `SSL_write_ex2`, which has flags before the count.
-    EnterWriteEx2,
-    /// Of any of the above.
+    /// `(result)`, an `int`.
     Exit,
-    /// The first argument's connection ends or starts anew: `SSL_free`, `SSL_clear`, `gnutls_deinit`.
+    /// `(connection, buffer, len, type?, peek?)`: the plaintext is there now.
+    ///
+    /// It counts only if `len` is a positive `int`, the byte `type` is 23 and the `int` `peek` is zero.
+    Received,
+    /// The same.
+    Sent,
+    /// `(connection)` or `(context)`: it ends or starts anew. Harmless for an unknown one.
     Close,
-    /// `crypto/tls.(*Conn).Read`, after the stack check.
-    GoEnterRead,
-    GoExitRead,
-    /// `(*Conn).Write`, after the stack check. It writes everything or fails, so it has no exit.
-    GoWrite,
-    /// `(*Conn).Close`.
-    GoClose,
-    /// `(*Conn).clientHandshake` and `serverHandshake`: the address may be a collected connection's.
-    GoHandshake,
+    /// `(context)`: a cipher context gets its key.
+    ///
+    /// A rustls client keys its decrypter and then at once its encrypter, which pairs them.
+    AeadInit,
+    /// `(context, buffer, ad, ad_len)`: a record's plaintext is there now.
+    AeadSeal,
+    /// The same, but the plaintext is there at the exit.
+    AeadEnterOpen,
+    /// `()`.
+    AeadExitOpen,
 }
 
 impl Probe {
-    pub const ALL: [Self; 12] = [
-        Self::EnterRead,
-        Self::EnterWrite,
-        Self::EnterReadEx,
-        Self::EnterWriteEx,
-        Self::EnterWriteEx2,
-        Self::Exit,
-        Self::Close,
-        Self::GoEnterRead,
-        Self::GoExitRead,
-        Self::GoWrite,
-        Self::GoClose,
-        Self::GoHandshake,
-    ];
+    pub fn is_exit(self) -> bool {
+        matches!(self, Self::Exit | Self::AeadExitOpen)
+    }
+}
+
+/// A probe and its operands, packed as the attach cookie.
+///
+/// An operand is zero if absent, `1 + n` for word `n` of `pt_regs`, and `STACK + n` for the eight
+/// bytes at `4 * n` above the stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Cookie(pub u64);
+
+impl Cookie {
+    pub const STACK: u16 = 64;
+    pub const OPERAND_BITS: u32 = 11;
+
+    pub fn new(probe: Probe, operands: [u16; 5]) -> Self {
+        let packed = operands.iter().rfold(0, |packed, operand| packed << Self::OPERAND_BITS | u64::from(*operand));
+        Self(packed << 8 | probe as u64)
+    }
+
+    pub fn is(self, probe: Probe) -> bool {
+        self.0 as u8 == probe as u8
+    }
+
+    pub fn operand(self, index: u32) -> u16 {
+        (self.0 >> (8 + index * Self::OPERAND_BITS)) as u16 & ((1 << Self::OPERAND_BITS) - 1)
+    }
 }

@@ -1,19 +1,19 @@
-//! Follows a function's control flow from its entry, and what its registers hold on the way.
+//! Follows a function's control flow from its entry, and what it holds on the way.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::{Arch, Flow, Instruction, Register, Source, Trap};
+use super::state::State;
+use super::{Abi, Flow, Instruction, Location, Trap, Value};
 use crate::elf::Image;
 
 /// Every instruction that a call can reach before it returns: cold parts and tail calls too.
 pub struct Function {
     pub entry: u64,
-    pub arch: Arch,
+    pub abi: Abi,
     pub(super) steps: BTreeMap<u64, Step>,
-    /// It has a jump table, so some edges are missing and register values may be wrong.
-    pub(super) has_table: bool,
+    /// It has a jump table, so some edges are missing and values behind it may be wrong.
+    pub has_table: bool,
     /// It leaves by a jump to another function, whose code others may run too.
     pub(super) has_tail_call: bool,
     /// It leaves by a jump that cannot be followed.
@@ -21,80 +21,50 @@ pub struct Function {
 }
 
 /// An instruction, and what is known just before it.
+#[derive(Clone)]
 pub struct Step {
     pub instruction: Instruction,
-    registers: Registers,
+    pub state: State,
     pub(super) successors: Vec<u64>,
-}
-
-/// What a register holds on every path to an instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
-    Unknown,
-    Constant(i64),
-    /// What a register held at the function's entry, plus a constant.
-    Entry(Register, i64),
+    pub(super) predecessors: Vec<u64>,
 }
 
 impl Function {
-    /// `None` if any path runs into something that is not code.
+    /// A C function. `None` if any path runs into something that is not code.
     pub fn trace(image: &Image<'_>, entry: u64) -> Option<Self> {
-        let mut function = Self {
-            entry,
-            arch: image.arch,
-            steps: BTreeMap::new(),
-            has_table: false,
-            has_tail_call: false,
-            escapes: false,
-        };
-        let mut pending =
-            vec![(entry, std::array::from_fn(|register| Value::Entry(register as Register, 0)))];
+        Self::trace_with(image, entry, Abi::c(image.arch), |address| image.bounds(address))
+    }
+
+    /// `bounds` gives the extent of the function, or of the cold part, around an address.
+    pub fn trace_with(
+        image: &Image<'_>,
+        entry: u64,
+        abi: Abi,
+        bounds: impl Fn(u64) -> Option<Range<u64>>,
+    ) -> Option<Self> {
+        let steps = BTreeMap::new();
+        let mut function = Self { entry, abi, steps, has_table: false, has_tail_call: false, escapes: false };
+        function.add(image, entry, State::entry(abi), &bounds)?;
         // The lowest address first, so that paths mostly meet before they go on.
-        while let Some(index) = (0..pending.len()).min_by_key(|&index| pending.get(index).map(|next| next.0))
-        {
-            let (address, registers) = pending.swap_remove(index);
-            if function.steps.len() > MAX_STEPS || pending.len() > MAX_PENDING {
-                return None;
-            }
-            let step = match function.steps.entry(address) {
-                Entry::Occupied(known) => match known.into_mut() {
-                    step if join(&step.registers, &registers) == step.registers => continue,
-                    step => {
-                        step.registers = join(&step.registers, &registers);
-                        step
-                    }
-                },
-                Entry::Vacant(vacant) => {
-                    let instruction = Instruction::decode(image, address)?;
-                    let mut step = Step { instruction, registers, successors: Vec::new() };
-                    let leaving = step.depth(image.arch) == Some(0);
-                    step.successors = match instruction.flow {
-                        Flow::Next => vec![instruction.end()],
-                        Flow::Call(_) if ends_function(image, &instruction) => Vec::new(),
-                        Flow::Call(_) => vec![instruction.end()],
-                        Flow::Jump(target) => vec![target],
-                        Flow::Branch(target) => vec![instruction.end(), target],
-                        Flow::IndirectJump if !leaving && let Some(bounds) = image.bounds(address) => {
-                            function.has_table = true;
-                            block_starts(image, bounds)?
-                        }
-                        Flow::IndirectJump => {
-                            function.escapes = true;
-                            Vec::new()
-                        }
-                        Flow::Return | Flow::Stop => Vec::new(),
-                    };
-                    if let Flow::Jump(target) | Flow::Branch(target) = instruction.flow {
-                        function.has_tail_call |= leaving && starts_function(image, target);
-                    }
-                    vacant.insert(step)
+        let mut pending = BTreeSet::from([entry]);
+        let mut budget = MAX_VISITS;
+        while let Some(step) = pending.pop_first().and_then(|address| function.steps.get(&address)) {
+            let (from, after) = (step.instruction.address, step.state.after(&step.instruction));
+            for next in step.successors.clone() {
+                budget = budget.checked_sub(1)?;
+                let changed = match function.steps.get_mut(&next) {
+                    Some(known) => known.state.join(&after),
+                    None => function.add(image, next, after.clone(), &bounds).map(|()| true)?,
+                };
+                pending.extend(changed.then_some(next));
+                let predecessors = &mut function.steps.get_mut(&next)?.predecessors;
+                if !predecessors.contains(&from) {
+                    predecessors.push(from);
                 }
-            };
-            let after = std::array::from_fn(|register| step.value_after(register as Register));
-            pending.extend(step.successors.iter().map(|&next| (next, after)));
+            }
         }
         // Instructions that overlap were decoded from a wrong start.
-        let instructions = || function.steps().map(|step| step.instruction);
+        let instructions = || function.steps().map(|step| &step.instruction);
         let apart = instructions().zip(instructions().skip(1)).all(|(one, next)| one.end() <= next.address);
         apart.then_some(function)
     }
@@ -104,71 +74,104 @@ impl Function {
         self.steps.values()
     }
 
+    pub fn calls(&self) -> impl Iterator<Item = &Step> {
+        self.steps().filter(|step| matches!(step.instruction.flow, Flow::Call(_)))
+    }
+
+    /// What the caller passed.
+    pub fn argument(&self, index: usize) -> Value {
+        State::entry(self.abi).value(self.abi.argument(index))
+    }
+
+    /// What a call passes in a register.
+    pub fn passed(&self, call: &Step, index: usize) -> Value {
+        match self.abi.argument(index) {
+            Location::Stack(_) => Value::Unknown,
+            register => call.state.value(register),
+        }
+    }
+
+    /// Whether a call passes the function's own argument `own` on as argument `index`.
+    pub fn passes_on(&self, call: &Step, index: usize, own: usize) -> bool {
+        self.passed(call, index).equals(self.argument(own), 8)
+    }
+
+    /// The constants that it puts, anywhere, in the registers of these arguments.
+    pub fn constants(&self, arguments: Range<usize>) -> BTreeSet<i64> {
+        let all =
+            self.steps().flat_map(|step| arguments.clone().map(|index| step.after(self.abi.argument(index))));
+        all.filter_map(|value| if let Value::Constant(value) = value { Some(value) } else { None }).collect()
+    }
+
     /// Whether it does nothing but pass its call on to another function.
     pub fn forwards(&self) -> bool {
-        let leaves = |step: &&Step| step.instruction.flow != Flow::Next;
-        self.steps.range(self.entry..).map(|(_, step)| step).find(leaves).is_some_and(|step| {
+        self.line(self.entry).last().is_some_and(|step| {
             matches!(step.instruction.flow, Flow::Jump(_) | Flow::IndirectJump)
-                && step.depth(self.arch) == Some(0)
+                && step.state.depth() == Some(0)
         })
+    }
+
+    /// From `start` to the first instruction that can go elsewhere. Each runs exactly as often as `start`.
+    pub fn line(&self, start: u64) -> impl Iterator<Item = &Step> {
+        std::iter::successors(self.steps.get(&start), |step| {
+            let next = self.steps.get(&step.instruction.end())?;
+            (step.instruction.flow == Flow::Next && next.predecessors.len() == 1).then_some(next)
+        })
+    }
+
+    fn add(
+        &mut self,
+        image: &Image<'_>,
+        address: u64,
+        state: State,
+        bounds: &impl Fn(u64) -> Option<Range<u64>>,
+    ) -> Option<()> {
+        let instruction = Instruction::decode(image, address).filter(|_| self.steps.len() < MAX_STEPS)?;
+        let (next, leaving) = (instruction.end(), state.depth() == Some(0));
+        // A call that never returns can be the last instruction, with anything at all behind it.
+        let is_last =
+            || bounds(address).map_or_else(|| super::search::is_prologue(image, next), |it| it.end <= next);
+        let successors = match instruction.flow {
+            Flow::Call(_) if is_last() => Vec::new(),
+            Flow::Next | Flow::Call(_) => vec![next],
+            // To a weak function that is not there, behind a test for it.
+            Flow::Jump(0) => Vec::new(),
+            Flow::Jump(target) => vec![target],
+            Flow::Branch(target) => vec![next, target],
+            Flow::IndirectJump if !leaving && let Some(bounds) = bounds(address) => {
+                self.has_table = true;
+                block_starts(image, bounds)?
+            }
+            Flow::IndirectJump => {
+                self.escapes = true;
+                Vec::new()
+            }
+            Flow::Return | Flow::Stop => Vec::new(),
+        };
+        if let (Flow::Jump(target) | Flow::Branch(target), true) = (instruction.flow, leaving) {
+            self.has_tail_call |= bounds(target).is_none_or(|bounds| bounds.start == target);
+        }
+        self.steps.insert(address, Step { instruction, state, successors, predecessors: Vec::new() });
+        Some(())
     }
 }
 
 impl Step {
-    pub fn value(&self, register: Register) -> Value {
-        self.registers.get(usize::from(register)).copied().unwrap_or(Value::Unknown)
-    }
-
-    /// How many bytes the function has put on the stack.
-    pub fn depth(&self, arch: Arch) -> Option<i64> {
-        match self.value(arch.stack_pointer()) {
-            Value::Entry(base, offset) if base == arch.stack_pointer() => Some(offset.wrapping_neg()),
-            _ => None,
+    /// What `location` holds once the instruction has run.
+    pub fn after(&self, location: Location) -> Value {
+        match location {
+            Location::Register(register) if self.keeps(register) => self.state.value(location),
+            _ => self.state.after(&self.instruction).value(location),
         }
     }
 
-    pub fn value_after(&self, register: Register) -> Value {
-        match self.instruction.assigns {
-            Some((target, source)) if target == register => self.evaluate(source),
-            _ if self.instruction.changes(register) => Value::Unknown,
-            _ => self.value(register),
-        }
-    }
-
-    fn evaluate(&self, source: Source) -> Value {
-        match source {
-            Source::Constant(value) => Value::Constant(value),
-            Source::Offset(register, amount) => match self.value(register) {
-                Value::Unknown => Value::Unknown,
-                Value::Constant(value) => Value::Constant(value.wrapping_add(amount)),
-                Value::Entry(base, offset) => Value::Entry(base, offset.wrapping_add(amount)),
-            },
-        }
+    pub(super) fn keeps(&self, register: super::Register) -> bool {
+        !self.instruction.changes(register) && !matches!(self.instruction.flow, Flow::Call(_))
     }
 }
 
 const MAX_STEPS: usize = 20_000;
-const MAX_PENDING: usize = 4096;
-
-type Registers = [Value; 32];
-
-fn join(one: &Registers, other: &Registers) -> Registers {
-    let mut joined = *one;
-    for (value, _) in joined.iter_mut().zip(other).filter(|(one, other)| **one != **other) {
-        *value = Value::Unknown;
-    }
-    joined
-}
-
-/// A call that never returns can be the last instruction, with anything at all behind it.
-fn ends_function(image: &Image<'_>, call: &Instruction) -> bool {
-    image.bounds(call.address).is_some_and(|bounds| bounds.end <= call.end())
-}
-
-/// Without unwind tables, any target might.
-fn starts_function(image: &Image<'_>, target: u64) -> bool {
-    image.bounds(target).is_none_or(|bounds| bounds.start == target)
-}
+const MAX_VISITS: usize = 200_000;
 
 /// The instructions that nothing falls into, among which are a jump table's targets.
 fn block_starts(image: &Image<'_>, bounds: Range<u64>) -> Option<Vec<u64>> {
@@ -179,7 +182,7 @@ fn block_starts(image: &Image<'_>, bounds: Range<u64>) -> Option<Vec<u64>> {
         }
         let instruction = Instruction::decode(image, address)?;
         let idle = instruction.writes == 0 && !instruction.stores && instruction.trap == Trap::Refused;
-        // Padding leads to blocks with other stack depths.
+        // Padding is no block.
         if reached || !(idle && instruction.flow == Flow::Next) {
             starts.extend((!reached).then_some(address));
             reached = matches!(instruction.flow, Flow::Next | Flow::Call(_) | Flow::Branch(_));

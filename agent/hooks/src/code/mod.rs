@@ -1,20 +1,20 @@
 //! Machine code, reduced to what the analyses need and alike for every architecture.
 
+mod abi;
 mod arm64;
 mod flow;
 mod place;
+mod search;
+mod state;
 mod x86;
 
-pub use flow::{Function, Value};
-pub use place::Exits;
+pub use abi::{Abi, Arch};
+pub use flow::{Function, Step};
+pub use place::{Exits, Spot};
+pub use search::{callers_near, referring_functions};
+pub use state::{Location, Value};
 
 use crate::elf::Image;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arch {
-    X86_64,
-    Arm64,
-}
 
 /// A general-purpose register, by its number in the instruction encoding.
 pub type Register = u8;
@@ -25,10 +25,10 @@ pub struct Instruction {
     pub len: u8,
     pub flow: Flow,
     pub trap: Trap,
-    /// One bit for each register that it may change.
+    /// One bit for each register that it may change, calls aside.
     pub writes: u32,
-    /// What one of those registers becomes, where that is simple.
-    pub assigns: Option<(Register, Source)>,
+    /// Those of its effects that are simple enough to follow. All read the state before it.
+    pub assigns: [Option<Assign>; 3],
     /// Whether it may write to memory.
     pub stores: bool,
 }
@@ -59,10 +59,28 @@ pub enum Trap {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Assign {
+    pub target: Place,
+    pub source: Source,
+    /// How many low bytes of the target come from the source.
+    pub bytes: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Register(Register),
+    /// At a register's value plus a constant.
+    Memory(Register, i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
+    Unknown,
     Constant(i64),
-    /// A register's earlier value, plus a constant.
-    Offset(Register, i64),
+    Offset(Place, i64),
+    Sum(Place, Place),
+    /// A conditional move.
+    Either(Place, Place),
 }
 
 impl Instruction {
@@ -83,23 +101,17 @@ impl Instruction {
     }
 }
 
-/// The C calling convention.
-impl Arch {
-    pub fn arguments(self) -> &'static [Register] {
-        match self {
-            Self::X86_64 => &[7, 6, 2, 1, 8, 9],
-            Self::Arm64 => &[0, 1, 2, 3, 4, 5, 6, 7],
-        }
+impl Assign {
+    fn register(target: Register, source: Source, bytes: u8) -> Option<Self> {
+        Some(Self { target: Place::Register(target), source, bytes })
     }
 
-    pub fn result(self) -> Register {
-        0
+    /// Moves a pointer by a constant.
+    fn step(register: Register, amount: i64) -> Option<Self> {
+        Self::register(register, Source::Offset(Place::Register(register), amount), 8)
     }
 
-    pub fn stack_pointer(self) -> Register {
-        match self {
-            Self::X86_64 => 4,
-            Self::Arm64 => 31,
-        }
+    fn copy(target: Place, source: Place, bytes: u8) -> Option<Self> {
+        Some(Self { target, source: Source::Offset(source, 0), bytes })
     }
 }

@@ -1,65 +1,104 @@
 //! One module for each TLS stack, and the list of sites that each of them fills.
 
+mod aws_lc;
+mod boringssl;
 mod gnutls;
+mod go;
 mod openssl;
+mod ring;
+mod rustls;
 
 use std::collections::BTreeMap;
 
 use overhear_ebpf_common::Probe;
 
-use crate::code::{Exits, Function};
+use crate::code::{Exits, Function, Spot, Step};
 use crate::elf::{Image, Symbol};
-use crate::{Hooks, Site, Stack};
+use crate::{Hooks, Site, Stack, Unobservable, site};
 
-/// Looks for one stack. The error names a stack that is there but has no safe hooks.
-pub type Finder = fn(&Image<'_>) -> Result<Vec<Hooks>, Stack>;
+/// Looks for one stack. The error is for a stack that is there but has no safe hooks.
+pub type Finder = fn(&Image<'_>) -> Result<Vec<Hooks>, Unobservable>;
 
-pub const FINDERS: &[Finder] = &[openssl::find, gnutls::find];
+pub const FINDERS: &[Finder] = &[openssl::find, boringssl::find, gnutls::find, go::find, rustls::find];
 
-/// Sites by address. Each method gives `None` if its function cannot be hooked safely.
+/// Sites by offset. Each method gives `None` if what it is handed cannot be hooked safely.
 struct Plan<'a> {
     image: &'a Image<'a>,
-    sites: BTreeMap<u64, Probe>,
+    sites: BTreeMap<u64, Site>,
 }
 
 impl<'a> Plan<'a> {
-    fn new(image: &'a Image<'a>) -> Self {
-        Self { image, sites: BTreeMap::new() }
+    /// The hooks that `fill` plans, for a stack that is known to be there.
+    fn make(
+        image: &'a Image<'a>,
+        stack: Stack,
+        fill: impl FnOnce(&mut Self) -> Option<()>,
+    ) -> Result<Hooks, Unobservable> {
+        let mut plan = Self { image, sites: BTreeMap::new() };
+        fill(&mut plan).ok_or(Unobservable::Unconfirmed(stack))?;
+        Ok(Hooks { stack, sites: plan.sites.into_values().collect() })
     }
 
-    /// One instruction can do only one job.
-    fn add(&mut self, address: u64, probe: Probe) -> Option<()> {
-        (*self.sites.entry(address).or_insert(probe) == probe).then_some(())
+    fn add(&mut self, probe: Probe, spot: Spot) -> Option<()> {
+        let mut site = Site { offset: self.image.offset_of(spot.address)?, probe, operands: [0; 5] };
+        for (operand, location) in site.operands.iter_mut().zip(spot.operands) {
+            *operand = site::operand(self.image.arch, location)?;
+        }
+        // One instruction can do only one job.
+        (*self.sites.entry(site.offset).or_insert(site) == site).then_some(())
     }
 
-    /// Hooks the entry of a C function, for a probe that reads its first `arguments`.
-    fn enter(&mut self, function: &Function, probe: Probe, arguments: usize) -> Option<()> {
-        self.add(function.entry_site(self.image.arch.arguments().get(..arguments)?)?, probe)
+    fn add_all(&mut self, probe: Probe, spots: Vec<Spot>) -> Option<()> {
+        spots.into_iter().try_for_each(|spot| self.add(probe, spot))
     }
 
-    /// Hooks the entry and the exits of a C function that reads or writes.
-    fn transfer(&mut self, function: &Function, probe: Probe) -> Option<()> {
-        let arguments = match probe {
-            Probe::EnterWriteEx2 => 5,
-            Probe::EnterReadEx | Probe::EnterWriteEx => 4,
-            _ => 3,
-        };
-        self.enter(function, probe, arguments)?;
-        function.exit_sites(Exits::Positive)?.into_iter().try_for_each(|exit| self.add(exit, Probe::Exit))
+    /// Hooks a function's entry, with these of its arguments as operands.
+    fn enter(&mut self, probe: Probe, function: &Function, arguments: &[usize]) -> Option<()> {
+        self.add(probe, function.entry_spot(arguments)?)
+    }
+
+    fn exit(&mut self, probe: Probe, function: &Function, exits: Exits) -> Option<()> {
+        self.add_all(probe, function.exit_spots(exits)?)
+    }
+
+    /// Hooks the entry and the exits of a function that reads or writes.
+    fn transfer(&mut self, probe: Probe, function: &Function, arguments: &[usize]) -> Option<()> {
+        self.enter(probe, function, arguments)?;
+        self.exit(Probe::Exit, function, Exits::Positive)
+    }
+
+    /// The same from outside, around one call to it.
+    fn transfer_at(
+        &mut self,
+        probe: Probe,
+        caller: &Function,
+        call: &Step,
+        arguments: &[usize],
+    ) -> Option<()> {
+        self.add(probe, caller.call_spot(call, arguments)?)?;
+        self.add(Probe::Exit, caller.result_spot(call)?)
     }
 
     /// Hooks a C function that ends its first argument's connection.
     fn close(&mut self, address: u64) -> Option<()> {
-        self.enter(&Function::trace(self.image, address)?, Probe::Close, 1)
-    }
-
-    fn finish(self, stack: Stack) -> Option<Hooks> {
-        let site = |(address, probe)| Some(Site { offset: self.image.offset_of(address)?, probe });
-        Some(Hooks { stack, sites: self.sites.into_iter().map(site).collect::<Option<_>>()? })
+        self.enter(Probe::Close, &Function::trace(self.image, address)?, &[0])
     }
 }
 
 /// The addresses of the functions called `name`: one for each symbol version or static copy.
 fn named<'a>(symbols: &'a [Symbol<'a>], name: &'a str) -> impl Iterator<Item = u64> {
     symbols.iter().filter(move |symbol| symbol.name == name.as_bytes()).map(|symbol| symbol.address)
+}
+
+/// A match counts only if there is no second one.
+fn unique<T>(matches: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut matches = matches.into_iter();
+    matches.next().filter(|_| matches.next().is_none())
+}
+
+/// Whether a function of OpenSSL or a fork reports each of these reason codes.
+fn reports(function: &Function, reasons: &[i64]) -> bool {
+    // The second argument of `ERR_set_error`; the third of `ERR_put_error`, unless the linker dropped one.
+    let constants = function.constants(1..3);
+    reasons.iter().all(|reason| constants.contains(reason))
 }

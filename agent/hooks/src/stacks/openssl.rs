@@ -1,44 +1,125 @@
-//! OpenSSL and its forks, by symbol.
+//! OpenSSL and its forks by symbol, and stripped OpenSSL 3 by the function names in its errors.
 
 use overhear_ebpf_common::Probe;
 
-use super::{Plan, named};
-use crate::code::Function;
+use super::{Plan, named, reports, unique};
+use crate::code::{Flow, Function, Spot, Step, Value, callers_near, referring_functions};
 use crate::elf::{Image, Symbol};
-use crate::{Hooks, Stack};
+use crate::{Hooks, Stack, Unobservable};
 
-pub fn find(image: &Image<'_>) -> Result<Vec<Hooks>, Stack> {
-    let symbols = image.symbols("SSL_");
-    let defines = |name| named(&symbols, name).next().is_some();
-    if !(defines("SSL_read") || defines("SSL_read_ex")) || !(defines("SSL_write") || defines("SSL_write_ex"))
-    {
+pub fn find(image: &Image<'_>) -> Result<Vec<Hooks>, Unobservable> {
+    let hooks = if let Some(symbols) = api(image) {
+        let stack =
+            if image.paths(super::boringssl::SOURCE).is_empty() { Stack::OpenSsl } else { Stack::BoringSsl };
+        Plan::make(image, stack, |plan| by_symbol(plan, &symbols))
+    } else if !image.paths(SOURCE).is_empty() {
+        Plan::make(image, Stack::OpenSsl, stripped)
+    } else {
         return Ok(Vec::new());
-    }
-    let stack = if image.mentions("ssl_lib.cc\0") { Stack::BoringSsl } else { Stack::OpenSsl };
-    Ok(vec![by_symbol(image, &symbols).and_then(|plan| plan.finish(stack)).ok_or(stack)?])
+    };
+    Ok(vec![hooks?])
 }
 
-const TRANSFERS: [(&str, Probe); 5] = [
-    ("SSL_read", Probe::EnterRead),
-    ("SSL_read_ex", Probe::EnterReadEx),
-    ("SSL_write", Probe::EnterWrite),
-    ("SSL_write_ex", Probe::EnterWriteEx),
-    ("SSL_write_ex2", Probe::EnterWriteEx2),
-];
+/// The `SSL_` functions, if the file names ones that read and write.
+pub fn api<'a>(image: &Image<'a>) -> Option<Vec<Symbol<'a>>> {
+    let symbols = image.symbols("SSL_");
+    let defines =
+        |functions: &[Transfer]| functions.iter().any(|(name, _)| named(&symbols, name).next().is_some());
+    (defines(READS) && defines(WRITES)).then_some(symbols)
+}
 
-fn by_symbol<'a>(image: &'a Image<'a>, symbols: &[Symbol<'_>]) -> Option<Plan<'a>> {
-    let mut plan = Plan::new(image);
+/// A function, and which of its arguments are the connection, the buffer and the place for the count.
+type Transfer = (&'static str, &'static [usize]);
+
+const READS: &[Transfer] = &[("SSL_read", &[0, 1]), ("SSL_read_ex", &[0, 1, 3])];
+const WRITES: &[Transfer] =
+    &[("SSL_write", &[0, 1]), ("SSL_write_ex", &[0, 1, 3]), ("SSL_write_ex2", &[0, 1, 4])];
+const UNSUPPORTED_WRITE_FLAG: i64 = 412;
+const SOURCE: &str = "ssl/ssl_lib.c";
+
+fn by_symbol(plan: &mut Plan<'_>, symbols: &[Symbol<'_>]) -> Option<()> {
+    let image = plan.image;
+    let [readers] = referring_functions(image, [&image.strings("ssl3_read_bytes")]);
+    let reads = match record_copies(image, &readers) {
+        Some(spots) => plan.add_all(Probe::Received, spots).map(|()| &[][..])?,
+        None => READS,
+    };
     let has_ex2 = named(symbols, "SSL_write_ex2").next().is_some();
-    for (name, probe) in TRANSFERS {
-        for address in named(symbols, name) {
-            let function = Function::trace(image, address)?;
-            if !(probe == Probe::EnterWriteEx && has_ex2 && function.forwards()) {
-                plan.transfer(&function, probe)?;
+    for (probe, functions) in [(Probe::EnterRead, reads), (Probe::EnterWrite, WRITES)] {
+        for &(name, arguments) in functions {
+            for address in named(symbols, name) {
+                let function = Function::trace(image, address)?;
+                if !(name == "SSL_write_ex" && has_ex2 && function.forwards()) {
+                    plan.transfer(probe, &function, arguments)?;
+                }
             }
         }
     }
-    named(symbols, "SSL_free")
-        .chain(named(symbols, "SSL_clear"))
-        .try_for_each(|address| plan.close(address))?;
-    Some(plan)
+    named(symbols, "SSL_free").chain(named(symbols, "SSL_clear")).try_for_each(|address| plan.close(address))
+}
+
+fn stripped(plan: &mut Plan<'_>) -> Option<()> {
+    let image = plan.image;
+    let [records, read, write] =
+        ["ssl3_read_bytes", "ssl_read_internal", "ssl_write_internal"].map(|it| image.strings(it));
+    let [records, read, write, library] =
+        referring_functions(image, [&records, &read, &write, &image.paths(SOURCE)]);
+    match record_copies(image, &records) {
+        Some(spots) => plan.add_all(Probe::Received, spots)?,
+        None => around_calls(plan, Probe::EnterRead, &unique(read)?, 3)?,
+    }
+    // Flags came before the count in 3.3.
+    let write = unique(write)?;
+    let count = if reports(&write, &[UNSUPPORTED_WRITE_FLAG]) { 4 } else { 3 };
+    around_calls(plan, Probe::EnterWrite, &write, count)?;
+    plan.add(Probe::Close, unique(library.iter().filter_map(release))?)
+}
+
+/// The `memcpy` by which `ssl3_read_bytes(ssl, type, _, buffer, _, peek, _)` hands over a record.
+///
+/// Every read passes it, and it costs one trap where an entry and an exit cost three.
+fn record_copies(image: &Image<'_>, candidates: &[Function]) -> Option<Vec<Spot>> {
+    // Being in the method table, it has the arguments that the source gives it.
+    let function = unique(candidates.iter().filter(|it| !image.pointers_to(it.entry).is_empty()))?;
+    let advances = |call: &Step| function.passed(call, 0).advances(function.argument(3));
+    // The copy is in a loop, of which a compiler may make several versions.
+    let (copies, others): (Vec<_>, Vec<_>) =
+        function.calls().partition(|call| advances(call) || function.passes_on(call, 0, 3));
+    let memcpy = copies.iter().find(|call| advances(call))?.instruction.flow;
+    let calls_memcpy = |call: &&Step| call.instruction.flow == memcpy;
+    // The source has one more, for handshake fragments. Any further one is a version that was missed.
+    let missed = memcpy != Flow::Call(None) && others.into_iter().filter(calls_memcpy).count() > 1;
+    if missed || function.has_table || !copies.iter().all(calls_memcpy) {
+        return None;
+    }
+    let filters = [(function.argument(1), 1), (function.argument(5), 4)];
+    copies.into_iter().map(|copy| function.copy_spot(copy, function.argument(0), &filters)).collect()
+}
+
+/// Hooks the calls to `ssl_read_internal` or `ssl_write_internal`, which leave by an indirect jump.
+fn around_calls(plan: &mut Plan<'_>, probe: Probe, internal: &Function, count: usize) -> Option<()> {
+    let callers = callers_near(plan.image, internal.entry);
+    callers.first()?;
+    for caller in &callers {
+        let call =
+            unique(caller.calls().filter(|call| call.instruction.flow == Flow::Call(Some(internal.entry))))?;
+        plan.transfer_at(probe, caller, call, &[0, 1, count])?;
+    }
+    Some(())
+}
+
+/// `SSL_free`'s call of `CRYPTO_free_ex_data(CRYPTO_EX_INDEX_SSL, ssl, &ssl->ex_data)`.
+fn release(function: &Function) -> Option<Spot> {
+    let ssl = function.argument(0);
+    let frees_ssl = |call: &Step| {
+        function.passes_on(call, 0, 0)
+            && (1..3).all(|index| matches!(function.passed(call, index), Value::Constant(_)))
+    };
+    let call = unique(function.calls().filter(|call| {
+        function.passed(call, 0) == Value::Constant(0)
+            && function.passes_on(call, 1, 0)
+            && function.passed(call, 2).offset_from(ssl).is_some_and(|offset| offset > 0)
+    }))?;
+    // `CRYPTO_free(ssl, file, line)` tells it from the function that sets that data up.
+    function.call_spot(call, &[1]).filter(|_| function.steps().any(frees_ssl))
 }

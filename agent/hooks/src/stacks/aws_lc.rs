@@ -1,0 +1,75 @@
+//! AWS-LC under rustls, stripped or not. Its functions are told apart by the errors that they report.
+
+use overhear_ebpf_common::Probe;
+
+use super::{Plan, reports, unique};
+use crate::code::{Flow, Function, Step, referring_functions};
+use crate::elf::Image;
+
+pub fn hook(plan: &mut Plan<'_>) -> Option<()> {
+    let image = plan.image;
+    let [functions] = referring_functions(image, [&image.paths("aws-lc/crypto/fipsmodule/cipher/aead.c")]);
+    let with = |reasons: &'static [i64]| functions.iter().filter(move |function| reports(function, reasons));
+
+    // Operands: the context, the plaintext, the additional data and its length.
+    let seal = unique(with(&[BUFFER_TOO_SMALL, OUTPUT_ALIASES_INPUT, TOO_LARGE]))?;
+    plan.enter(Probe::AeadSeal, seal, &[0, 6, 8, 9])?;
+    // Only TLS 1.2 uses `EVP_AEAD_CTX_seal_scatter`, so the linker may have dropped it.
+    if with(&[INVALID_OPERATION, OUTPUT_ALIASES_INPUT]).next().is_some() {
+        plan.enter(
+            Probe::AeadSeal,
+            unique(with(&[INVALID_OPERATION, OUTPUT_ALIASES_INPUT]))?,
+            &[0, 7, 11, 12],
+        )?;
+    }
+
+    let open = unique(with(&[BAD_DECRYPT, BUFFER_TOO_SMALL, OUTPUT_ALIASES_INPUT]))?;
+    plan.enter(Probe::AeadEnterOpen, open, &[0, 1, 8, 9])?;
+    let decrypts: Vec<_> =
+        open.calls().filter(|call| open.passes_on(call, 0, 0) && open.passes_on(call, 1, 1)).collect();
+    decrypts.first()?;
+    decrypts.into_iter().try_for_each(|call| plan.add(Probe::AeadExitOpen, open.result_spot(call)?))?;
+
+    // `EVP_AEAD_CTX_init_with_direction`, and `EVP_AEAD_CTX_init` unless that only leads there.
+    let inits: Vec<_> = with(&[UNSUPPORTED_KEY_SIZE]).collect();
+    for init in &inits {
+        if !inits.iter().any(|other| other.entry != init.entry && init.line(other.entry).next().is_some()) {
+            plan.enter(Probe::AeadInit, init, &[0])?;
+        }
+    }
+    // Without it a connection ends when its address is used again, or with its process.
+    match release(image, inits.first()?.entry) {
+        Some(free) => plan.enter(Probe::Close, &free, &[0]),
+        None => Some(()),
+    }
+}
+
+const BAD_DECRYPT: i64 = 101;
+const BUFFER_TOO_SMALL: i64 = 103;
+const INVALID_OPERATION: i64 = 112;
+const OUTPUT_ALIASES_INPUT: i64 = 115;
+const TOO_LARGE: i64 = 117;
+const UNSUPPORTED_KEY_SIZE: i64 = 120;
+
+/// `EVP_AEAD_CTX_free` reports no error. It is the neighbour that calls a method and then frees its argument.
+fn release(image: &Image<'_>, init: u64) -> Option<Function> {
+    let nearby = (init.saturating_sub(NEAR)..init + NEAR)
+        .filter_map(|at| image.bounds(at).filter(|it| it.start == at));
+    unique(nearby.filter_map(|bounds| {
+        let function = Function::trace(image, bounds.start)?;
+        let leaves = |step: &&Step| match step.instruction.flow {
+            Flow::Call(_) | Flow::IndirectJump => true,
+            Flow::Jump(target) | Flow::Branch(target) => !bounds.contains(&target),
+            _ => false,
+        };
+        let own = function.steps().filter(|step| bounds.contains(&step.instruction.address));
+        let callees: Vec<_> = own.filter(leaves).collect();
+        let methods = callees.iter().filter(|step| step.instruction.flow == Flow::Call(None)).count();
+        let frees =
+            methods > 0 && callees.len() > 1 && callees.iter().all(|step| function.passes_on(step, 0, 0));
+        // The functions that key a context report errors, with other first arguments.
+        frees.then_some(function)
+    }))
+}
+
+const NEAR: u64 = 512;
