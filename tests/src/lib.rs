@@ -1,6 +1,7 @@
 //! The harness of the end-to-end tests. docs/testing.md shows how to use it.
 
 mod clients;
+mod download;
 mod isolation;
 mod observer;
 mod process;
@@ -8,12 +9,15 @@ mod receiver;
 mod spans;
 
 pub use anyhow::{Context, Result};
-pub use clients::{curl_chat, sdk_node, sdk_python, system_python};
+pub use clients::{
+    curl_chat, echo_mock, openssl_client, openssl_client_path, sdk_node, sdk_python, system_python,
+};
+pub use download::assert_download_is_skipped;
 pub use isolation::{Cgroup, PrivateLibssl, in_guest, in_private_mounts, in_private_network, run_in_guest};
 pub use observer::{Metrics, Observed, Observer, Session, overhear, overhear_path};
 pub use overhear_machine::{CommandExt, Guest, Kernel, Node, Python, Running, cached, conda, project_dir};
 pub use overhear_mock::{DUMMY_KEY, Entry, Ledger, Mock, Options as MockOptions, Usage};
-pub use process::{Ended, Process, descendants, free_port, wait_until, wrap};
+pub use process::{Ended, Process, breakpoints, descendants, free_port, wait_until, wrap};
 pub use receiver::{Export, Receiver};
 pub use serde_json::{Value, json};
 pub use spans::{Event, Span, Spans};

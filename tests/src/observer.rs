@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use overhear_mock::DUMMY_KEY;
 use tempfile::TempDir;
 
-use crate::process::{Ended, Process, free_port, wait_until, wrap};
+use crate::process::{Ended, Process, descendants, free_port, wait_until, wrap};
 use crate::spans::Spans;
 
 /// The flags and variables of one `overhear`, beyond the `--out` that it always gets.
@@ -139,6 +139,21 @@ impl Session {
         let arrived = || self.spans().map_or(true, |spans| spans.models().len() >= count);
         wait_until(&format!("{count} model spans"), arrived).with_context(|| self.stderr())?;
         self.spans()
+    }
+
+    /// overhear's own processes, without the command's.
+    pub fn own_pids(&self) -> Vec<u32> {
+        let binary = fs::canonicalize(overhear_path()).ok();
+        let all = [self.pid()].into_iter().chain(descendants(self.pid()));
+        all.filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok() == binary).collect()
+    }
+
+    /// A field of `/proc/PID/status`, such as `VmHWM` or `RssAnon`, in bytes and summed over those.
+    pub fn memory(&self, field: &str) -> u64 {
+        let statuses =
+            self.own_pids().into_iter().flat_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")));
+        let kib = |status: String| status.split_once(field)?.1.split_whitespace().nth(1)?.parse::<u64>().ok();
+        statuses.filter_map(kib).sum::<u64>() << 10
     }
 
     /// Needs [`Observer::listen`].

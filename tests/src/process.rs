@@ -3,6 +3,8 @@
 use std::fs;
 use std::io::Write;
 use std::net::TcpListener;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -58,8 +60,13 @@ impl Process {
         unsafe { libc::killpg(self.pid() as i32, signal) };
     }
 
+    pub fn send(&mut self, text: &str) -> Result<()> {
+        let input = self.running.child.stdin.as_mut().context("standard input is closed")?;
+        Ok(input.write_all(text.as_bytes())?)
+    }
+
     pub fn send_line(&mut self, line: &str) -> Result<()> {
-        Ok(writeln!(self.running.child.stdin.as_mut().context("standard input is closed")?, "{line}")?)
+        self.send(&format!("{line}\n"))
     }
 
     pub fn stdout(&self) -> String {
@@ -138,6 +145,22 @@ pub fn descendants(pid: u32) -> Vec<u32> {
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
     let children = lists.split_whitespace().filter_map(|child| child.parse().ok());
     children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
+}
+
+/// At how many places a process's copy of the code in `file` differs from the file.
+pub fn breakpoints(pid: u32, file: &Path) -> Result<usize> {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps"))?;
+    let is_code = |line: &&str| line.contains(" r-xp ") && line.ends_with(&*file.to_string_lossy());
+    let line = maps.lines().find(is_code).with_context(|| format!("{} is not mapped", file.display()))?;
+    let fields: Vec<_> =
+        line.split(['-', ' ']).filter_map(|field| u64::from_str_radix(field, 16).ok()).collect();
+    let (start, end, offset) = (fields[0], fields[1], fields[2]);
+    let mut code = vec![0; (end - start) as usize];
+    fs::File::open(format!("/proc/{pid}/mem"))?.read_exact_at(&mut code, start)?;
+    let original = fs::read(file)?;
+    let changed: Vec<_> =
+        code.iter().zip(&original[offset as usize..]).map(|(now, then)| now != then).collect();
+    Ok(changed.windows(2).filter(|pair| pair[1] && !pair[0]).count())
 }
 
 /// A loopback port that was free just now.

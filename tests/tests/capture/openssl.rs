@@ -1,0 +1,66 @@
+//! Each way to use OpenSSL's API gives the very bytes that were sent and received.
+
+use overhear_tests::*;
+
+#[test]
+fn pieces_of_any_size() -> Result<()> {
+    observe("--calls 2 --piece 1")?;
+    observe("--calls 2 --size 600000 --ex").map(drop)
+}
+
+#[test]
+fn peeked_bytes_count_once() -> Result<()> {
+    observe("--calls 2 --size 3000 --piece 700 --peek").map(drop)
+}
+
+#[test]
+fn partial_writes() -> Result<()> {
+    for api in ["", "--ex"] {
+        let report = observe(&format!("--size 150000 --nonblocking --partial {api}"))?;
+        assert!(report["short_writes"].as_u64() > Some(0), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn retried_writes() -> Result<()> {
+    for api in ["", "--ex"] {
+        let report = observe(&format!("--size 300000 --nonblocking {api}"))?;
+        assert!(report["retried_writes"].as_u64() > Some(0), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_reused_object_is_a_new_connection() -> Result<()> {
+    for way in ["", "--clear"] {
+        let report = observe(&format!("--calls 12 --reconnect --abandon {way}"))?;
+        assert!(report["reused_objects"].as_u64() > Some(0), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn sixty_four_threads_do_not_mix() -> Result<()> {
+    observe("--threads 64 --calls 3 --size 3000 --piece 200").map(drop)
+}
+
+/// Returns the client's report. The mock echoes, so a damaged copy of either direction differs from the other.
+fn observe(options: &str) -> Result<Value> {
+    let mock = echo_mock()?;
+    let observer = Observer::new().args(["--content", "SPAN_ONLY", "--max-content", "1MiB"]);
+    let seen = observer.run(&openssl_client(&mock, options)?)?;
+    seen.spans.assert_matches(&mock.ledger());
+    for span in seen.spans.models() {
+        let text = |name| -> Result<Value> {
+            let messages: Value = serde_json::from_str(span[name].as_str().context("no content")?)?;
+            Ok(messages[0]["parts"][0]["content"].clone())
+        };
+        let prompt = text("gen_ai.input.messages")?;
+        assert!(
+            prompt.is_string() && prompt == text("gen_ai.output.messages")?,
+            "damaged text with {options}"
+        );
+    }
+    Ok(serde_json::from_str(&seen.stdout)?)
+}
