@@ -4,9 +4,8 @@
 const TEXT_PREVIEW = 1200;
 const RECENT_MESSAGES = 3;
 
-/** @param {Span} span @param {Finding[]} findings @param {string[]} pool */
-function spanDetails(span, findings, pool) {
-  const stored = (/** @type {number} */ at) => JSON.parse(pool[at]);
+/** @param {Span} span @param {Span[]} spans Its trace's. @param {Finding[]} findings */
+function spanDetails(span, spans, findings) {
   const { facts = [], texts = [], conversation } = span.details ?? {};
   const rows = [...ownFacts(span), ...facts.map(stored), ["Span id", span.id]].filter(([, value]) => value);
   return [
@@ -18,7 +17,8 @@ function spanDetails(span, findings, pool) {
         "",
         ...findings.map((finding) => el("p", "finding", badge(finding), " ", finding.message)),
       ),
-    conversation && conversationOf(conversation, stored),
+    conversation && conversationOf(conversation),
+    span.kind === "run" && gist(ownCalls(spans, spans.indexOf(span))),
     ...texts
       .map(stored)
       .map(([label, text]) => el("section", "", el("h3", "", label), longText(text, "code"))),
@@ -66,8 +66,17 @@ function ownFacts(span) {
   ];
 }
 
-/** @param {Conversation} conversation @param {(at: number) => any} stored */
-function conversationOf({ tools, input, output, cut }, stored) {
+/** What a run was asked, and its last answer. @param {Span[]} calls */
+function gist(calls) {
+  const asked = question(calls[0]);
+  const answers = (calls.at(-1)?.details?.conversation?.output ?? []).map((at) =>
+    message(stored(at), "answer"),
+  );
+  return asked && el("section", "", message(asked, ""), ...answers);
+}
+
+/** @param {Conversation} conversation */
+function conversationOf({ tools, input, output, cut }) {
   const messages = (/** @type {number[]} */ places, classes = "") =>
     places.map((at) => message(stored(at), classes));
   const earlier = input.length > RECENT_MESSAGES + 1 ? input.length - RECENT_MESSAGES : 0;

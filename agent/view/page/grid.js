@@ -68,11 +68,7 @@ class Grid {
       this.at = -1;
       this.show(this.rows);
     };
-    const cell = el(
-      "div",
-      column.numeric ? "number" : "",
-      column.key ? button("", sort, column.title) : column.title,
-    );
+    const cell = el("div", cellClasses(column), column.key ? button("", sort, column.title) : column.title);
     cell.role = "columnheader";
     return cell;
   }
@@ -111,7 +107,7 @@ class Grid {
   /** @param {number} at */
   #row(at) {
     const cells = this.options.columns.map((column) => {
-      const cell = el("div", column.numeric ? "number" : "", ...[column.cell(this.rows[at])].flat());
+      const cell = el("div", cellClasses(column), ...[column.cell(this.rows[at])].flat());
       cell.addEventListener("mouseenter", () => {
         cell.title = cell.scrollWidth > cell.clientWidth ? cell.innerText : "";
       });
@@ -147,6 +143,11 @@ class Grid {
   }
 }
 
+/** @param {{numeric?: boolean, classes?: string}} column */
+function cellClasses(column) {
+  return column.classes ?? (column.numeric ? "number" : "");
+}
+
 /**
  * The columns for tokens and cost.
  * @template {Figures} Row
@@ -171,6 +172,6 @@ function usageColumns(sortable) {
       cell: cached,
       key: sortable ? cachedShare : undefined,
     },
-    column("Cost", "cost_usd", sortable ? "96px" : "84px"),
+    { ...column("Cost", "cost_usd", "96px"), classes: "number money" },
   ];
 }

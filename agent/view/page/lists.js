@@ -29,12 +29,12 @@ class RunList {
         },
         {
           title: "Run",
-          width: "minmax(150px, 3fr)",
+          width: "minmax(200px, 6fr)",
           key: (trace) => trace.spans[0].name,
-          cell: ({ spans: [root] }) => [el("i", `mark ${root.kind}`), root.name],
+          cell: (trace) => [el("i", `mark ${trace.spans[0].kind}`), ...runName(trace)],
         },
-        { title: "Service", width: "minmax(90px, 2fr)", key: (t) => t.service, cell: (t) => t.service },
-        { title: "Findings", width: "minmax(110px, 3fr)", key: (t) => -t.findings.length, cell: badges },
+        { title: "Service", width: "minmax(90px, 1.5fr)", key: (t) => t.service, cell: (t) => t.service },
+        { title: "Findings", width: "minmax(110px, 2fr)", key: (t) => -t.findings.length, cell: badges },
         counter("Calls", (trace) => trace.model_calls),
         counter("Tools", (trace) => trace.tool_calls),
         { title: "Time", width: "80px", numeric: true, key: (trace) => trace.duration_ms, cell: elapsed },
@@ -80,10 +80,15 @@ class RunList {
 
 /** @param {Trace} trace */
 function searchWords(trace) {
-  const words = new Set([trace.id, trace.service]);
+  const words = new Set([trace.id, trace.service, subject(trace)]);
   for (const span of trace.spans) words.add(span.name).add(span.error ?? "");
   for (const finding of trace.findings) words.add(finding.title);
   return [...words].join("\n").toLowerCase();
+}
+
+/** @param {Trace} trace */
+function runName(trace) {
+  return [trace.spans[0].name, el("span", "aside", subject(trace))];
 }
 
 /** One for each kind of finding. @param {Trace} trace */
@@ -101,9 +106,9 @@ function listFindings(traces, open) {
       { title: "What happened", width: "minmax(300px, 6fr)", cell: (row) => row.finding.message },
       {
         title: "Run",
-        width: "minmax(120px, 2fr)",
+        width: "minmax(160px, 3fr)",
         key: (row) => row.trace.spans[0].name,
-        cell: (row) => row.trace.spans[0].name,
+        cell: (row) => runName(row.trace),
       },
       {
         title: "Service",

@@ -1,17 +1,12 @@
-// Reads the data, and joins the parts of the page.
+// Joins the parts of the page.
 
 function main() {
-  const source = byId("data");
-  /** @type {Recording} */
-  const recording = JSON.parse(source.textContent);
-  source.remove();
-
-  summarise(recording);
+  summarise(RECORDING);
   const showTab = tabs();
-  const view = new TraceView(recording.pool);
-  const runs = new RunList(recording.traces, view);
-  listTotals(recording);
-  listFindings(recording.traces, (trace, finding) => {
+  const view = new TraceView();
+  const runs = new RunList(RECORDING.traces, view);
+  listTotals(RECORDING);
+  listFindings(RECORDING.traces, (trace, finding) => {
     showTab("runs");
     runs.reveal(trace);
     view.select(finding.spans[0]);

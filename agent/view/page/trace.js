@@ -10,17 +10,15 @@ class TraceView {
   #flags = new Map();
   #ruler = el("div", "ruler");
 
-  /** @param {string[]} pool */
-  constructor(pool) {
-    this.pool = pool;
+  constructor() {
     /** @type {GridOptions<Span>} */
     const options = {
       columns: [
-        { title: "Span", width: "minmax(170px, 3fr)", cell: (span) => this.#name(span) },
-        { title: this.#ruler, width: "minmax(130px, 4fr)", cell: (span) => this.#bar(span) },
+        { title: "Span", width: "minmax(170px, 2fr)", cell: (span) => this.#name(span) },
+        { title: this.#ruler, width: "minmax(130px, 3fr)", cell: (span) => this.#bar(span) },
         { title: "Time", width: "72px", numeric: true, cell: elapsed },
         ...usageColumns(false),
-        { title: "End", width: "104px", cell: outcome },
+        { title: "End", width: "92px", cell: outcome },
       ],
       empty: "",
       onSelect: (span) => span && this.#open(span),
@@ -81,7 +79,7 @@ class TraceView {
   /** @param {Span} span */
   #open(span) {
     const panel = byId("details");
-    fill(panel, spanDetails(span, this.#flags.get(span.id) ?? [], this.pool));
+    fill(panel, spanDetails(span, this.trace?.spans ?? [], this.#flags.get(span.id) ?? []));
     panel.scrollTop = 0;
     for (const step of byId("steps").querySelectorAll(".step")) {
       step.classList.toggle("current", step.getAttribute("data-span") === span.id);

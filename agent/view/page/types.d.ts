@@ -111,6 +111,7 @@ interface Column<Row> {
   /** A CSS grid track. */
   width: string;
   numeric?: boolean;
+  classes?: string;
   cell(row: Row): Child | Child[];
   /** Makes it sortable. */
   key?(row: Row): string | number | undefined;

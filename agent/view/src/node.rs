@@ -71,7 +71,8 @@ pub struct Tool {
 
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub end: RunEnd,
+    /// Unknown for a run that other instrumentation recorded.
+    pub end: Option<RunEnd>,
     pub model_calls: u64,
     pub max_repeats: u64,
     /// Names and argument hashes of the tool calls that have no span.
@@ -97,7 +98,7 @@ impl Node {
             SpanKind::Run(run) => {
                 let identity = |(_, call): &(Time, ToolCall)| (clip(&call.name), call.arguments_hash);
                 let run = Run {
-                    end: run.end,
+                    end: (run.model_calls > 0).then_some(run.end),
                     model_calls: run.model_calls,
                     max_repeats: run.max_repeats,
                     unanswered: run.unanswered.iter().take(LIST_LIMIT).map(identity).collect(),

@@ -220,7 +220,7 @@ impl Serialize for SpanJson<'_> {
             }
             Kind::Run(run) => {
                 map.serialize_entry("kind", "run")?;
-                map.serialize_entry("end", run.end.as_str())?;
+                known(map, "end", run.end.map(|end| end.as_str()))?;
             }
             Kind::Workflow => map.serialize_entry("kind", "workflow")?,
         }

@@ -142,8 +142,9 @@ impl Writer<'_> {
     }
 
     fn run(&mut self, run: &RunSpan) {
-        self.fact("Own model calls", Some(count(run.model_calls)));
-        self.fact("Own tool calls", Some(count(run.tool_calls)));
+        for (label, calls) in [("Own model calls", run.model_calls), ("Own tool calls", run.tool_calls)] {
+            self.fact(label, (calls > 0).then(|| count(calls)));
+        }
         self.list("Never answered", run.unanswered.iter().map(|(_, tool)| &tool.name));
         self.fact("Conversation", run.conversation_id.as_ref());
     }

@@ -15,6 +15,7 @@ use crate::recording::Recording;
 const BODY: &str = include_str!("../../page/body.html");
 const STYLE: &str = include_str!("../../page/style.css");
 const SCRIPT: &str = concat!(
+    include_str!("../../page/data.js"),
     include_str!("../../page/format.js"),
     include_str!("../../page/dom.js"),
     include_str!("../../page/grid.js"),

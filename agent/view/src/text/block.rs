@@ -17,6 +17,9 @@ use crate::trace::{Entry, Trace};
 
 /// The headings of `Row::figures`.
 pub const FIGURES: [&str; 5] = ["time", "in", "out", "cached", "cost"];
+pub const TIME: usize = 0;
+pub const CACHED: usize = 3;
+pub const COST: usize = 4;
 /// Deeper spans are drawn at this depth.
 const DEPTH: usize = 10;
 /// A folded tree keeps this many rows at each end, and as many that have findings.
@@ -182,8 +185,10 @@ fn outcome(node: &Node) -> Line {
             words.extend(tool.result_bytes.map(|size| (DIM, bytes(size))));
         }
         Kind::Run(run) => {
-            let style = if matches!(run.end, RunEnd::Answered | RunEnd::Handoff) { DIM } else { WARNING };
-            words.extend(node.error.is_none().then(|| (style, run.end.as_str().to_owned())));
+            let style = |end| if matches!(end, RunEnd::Answered | RunEnd::Handoff) { DIM } else { WARNING };
+            words.extend(
+                run.end.filter(|_| node.error.is_none()).map(|end| (style(end), end.as_str().to_owned())),
+            );
             words.extend(run.unanswered.iter().map(|(name, _)| (WARNING, format!("{name} unanswered"))));
         }
         Kind::Workflow => {}

@@ -1,6 +1,6 @@
 //! Fits blocks of rows to the terminal's width, and draws them.
 
-use super::block::{Bar, Block, FIGURES, Row};
+use super::block::{Bar, Block, CACHED, COST, FIGURES, Row, TIME};
 use super::{BOLD, DIM, Line, Look, PLAIN, WARNING};
 use crate::format::counted;
 
@@ -89,9 +89,9 @@ impl Widths {
             (|all| &mut all.outcome, LEAST_OUTCOME),
             (|all| &mut all.name, LEAST_NAME),
             (|all| &mut all.bar, 0),
-            (|all| &mut all.figures[3], 0),
+            (|all| &mut all.figures[CACHED], 0),
             (|all| &mut all.outcome, 0),
-            (|all| &mut all.figures[0], 0),
+            (|all| &mut all.figures[TIME], 0),
             (|all| &mut all.name, LEAST_NAME / 2),
         ];
         for (column, least) in cuts {
@@ -164,8 +164,14 @@ impl Widths {
 
     fn add_figures(&self, mut line: Line, row: Row) -> Line {
         let gap = &"  "[..self.gap()];
-        for (figure, width) in row.figures.iter().zip(self.figures).filter(|&(_, width)| width > 0) {
-            line = line.and(row.style, &format!("{gap}{figure:>width$}"));
+        for (at, (figure, width)) in row.figures.iter().zip(self.figures).enumerate() {
+            let cell = match (at, width) {
+                (_, 0) => continue,
+                // Costs differ in their number of decimals, so their points line up this way.
+                (COST, _) => format!("{gap}{figure:<width$}"),
+                _ => format!("{gap}{figure:>width$}"),
+            };
+            line = line.and(row.style, &cell);
         }
         if self.outcome > 0 { line.and(PLAIN, gap).join(row.outcome.cut(self.outcome)) } else { line }
     }

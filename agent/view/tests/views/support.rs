@@ -37,7 +37,8 @@ fn span(parent: Option<&Span>, start: u64, end: u64, kind: SpanKind) -> Span {
 
 pub fn run(parent: Option<&Span>, start: u64, end: u64, name: &str) -> Span {
     let agent = Agent { name: Some(name.to_owned()), version: None };
-    Span { agent, ..span(parent, start, end, SpanKind::Run(Box::default())) }
+    let run = RunSpan { model_calls: 1, ..RunSpan::default() };
+    Span { agent, ..span(parent, start, end, SpanKind::Run(Box::new(run))) }
 }
 
 /// Takes a second and writes 500 tokens, at $2 and $10 a million.
