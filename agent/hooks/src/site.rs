@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use overhear_ebpf_common::Probe;
+use overhear_ebpf_common::{Cookie, Probe};
 use serde::{Deserialize, Serialize};
 
 use crate::code::{Arch, Location};
@@ -29,16 +29,14 @@ pub struct Site {
     /// In the file, at an instruction boundary that a decoder confirmed.
     pub offset: u64,
     pub probe: Probe,
-    /// Where the probe finds its values, encoded as [`Probe`] describes.
+    /// Where the probe finds its values, encoded as [`Cookie`] describes.
     pub operands: [u16; 5],
 }
 
 impl Site {
     /// What tells the kernel program its job at this site.
     pub fn cookie(&self) -> u64 {
-        let operands =
-            self.operands.iter().rfold(0, |all, &operand| all << OPERAND_BITS | u64::from(operand));
-        operands << 8 | self.probe as u64
+        Cookie::new(self.probe, self.operands).0
     }
 }
 
@@ -49,14 +47,13 @@ pub(crate) fn operand(arch: Arch, location: Location) -> Option<u16> {
     match (location, arch) {
         (Location::Register(register), Arch::X86_64) => Some(1 + X86_WORDS.get(usize::from(register))?),
         (Location::Register(register), Arch::Arm64) => Some(1 + u16::from(register)),
-        (Location::Stack(offset), _) if offset % 4 == 0 => {
-            u16::try_from(offset / 4).ok()?.checked_add(64).filter(|operand| operand >> OPERAND_BITS == 0)
-        }
+        (Location::Stack(offset), _) if offset % 4 == 0 => u16::try_from(offset / 4)
+            .ok()?
+            .checked_add(Cookie::STACK)
+            .filter(|operand| operand >> Cookie::OPERAND_BITS == 0),
         (Location::Stack(_), _) => None,
     }
 }
-
-const OPERAND_BITS: u32 = 11;
 
 impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::state::State;
-use super::{Abi, Flow, Instruction, Location, Trap, Value};
+use super::{Abi, Flow, Instruction, Location, Place, Trap, Value};
 use crate::elf::Image;
 
 /// Every instruction that a call can reach before it returns: cold parts and tail calls too.
@@ -163,6 +163,14 @@ impl Step {
             Location::Register(register) if self.keeps(register) => self.state.value(location),
             _ => self.state.after(&self.instruction).value(location),
         }
+    }
+
+    /// Whether it stores where the named `pointer` points.
+    pub fn stores_at(&self, pointer: Value) -> bool {
+        self.instruction.assigns.iter().flatten().any(|assign| match assign.target {
+            Place::Memory(base, 0) => self.state.value(Location::Register(base)).equals(pointer, 8),
+            _ => false,
+        })
     }
 
     pub(super) fn keeps(&self, register: super::Register) -> bool {

@@ -59,15 +59,18 @@ pub fn callers_near(image: &Image<'_>, callee: u64) -> Vec<Function> {
 
 /// Whether a function that keeps a frame pointer starts at `address`.
 pub(super) fn is_prologue(image: &Image<'_>, address: u64) -> bool {
-    let padded = || image.code_at(address.wrapping_sub(1)).and_then(<[u8]>::first) == Some(&INT3);
+    // What ends a function: padding, `ret`, `ud2`, a jump, or a call that never returns.
+    let follows_end = || {
+        let before = image.code_at(address.wrapping_sub(5)).and_then(<[u8]>::first_chunk::<5>);
+        matches!(before, Some([.., 0xcc | 0xc3] | [.., 0x0f, 0x0b] | [.., 0xeb, _] | [0xe8 | 0xe9, ..]))
+    };
     image.arch == Arch::X86_64
         && image.code_at(address).is_some_and(|code| code.starts_with(PROLOGUE))
-        && (address.is_multiple_of(16) || padded())
+        && (address.is_multiple_of(16) || follows_end())
 }
 
 /// `push rbp; mov rbp, rsp`.
 const PROLOGUE: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
-const INT3: u8 = 0xcc;
 const LEA: u8 = 0x8d;
 const NEAR: u64 = 16 << 10;
 const MAX_FUNCTIONS: usize = 512;

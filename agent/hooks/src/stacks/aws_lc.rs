@@ -3,7 +3,7 @@
 use overhear_ebpf_common::Probe;
 
 use super::{Plan, reports, unique};
-use crate::code::{Flow, Function, Step, referring_functions};
+use crate::code::{Flow, Function, referring_functions};
 use crate::elf::Image;
 
 pub fn hook(plan: &mut Plan<'_>) -> Option<()> {
@@ -37,11 +37,8 @@ pub fn hook(plan: &mut Plan<'_>) -> Option<()> {
             plan.enter(Probe::AeadInit, init, &[0])?;
         }
     }
-    // Without it a connection ends when its address is used again, or with its process.
-    match release(image, inits.first()?.entry) {
-        Some(free) => plan.enter(Probe::Close, &free, &[0]),
-        None => Some(()),
-    }
+    // Where there is none, a connection ends when its address is used again, or with its process.
+    releases(image, inits.first()?.entry).try_for_each(|release| plan.enter(Probe::Close, &release, &[0]))
 }
 
 const BAD_DECRYPT: i64 = 101;
@@ -51,25 +48,18 @@ const OUTPUT_ALIASES_INPUT: i64 = 115;
 const TOO_LARGE: i64 = 117;
 const UNSUPPORTED_KEY_SIZE: i64 = 120;
 
-/// `EVP_AEAD_CTX_free` reports no error. It is the neighbour that calls a method and then frees its argument.
-fn release(image: &Image<'_>, init: u64) -> Option<Function> {
+/// `EVP_AEAD_CTX_cleanup`, or `EVP_AEAD_CTX_free` with it inlined. They report no error, but are close by.
+fn releases(image: &Image<'_>, init: u64) -> impl Iterator<Item = Function> {
     let nearby = (init.saturating_sub(NEAR)..init + NEAR)
         .filter_map(|at| image.bounds(at).filter(|it| it.start == at));
-    unique(nearby.filter_map(|bounds| {
+    nearby.filter_map(|bounds| {
         let function = Function::trace(image, bounds.start)?;
-        let leaves = |step: &&Step| match step.instruction.flow {
-            Flow::Call(_) | Flow::IndirectJump => true,
-            Flow::Jump(target) | Flow::Branch(target) => !bounds.contains(&target),
-            _ => false,
-        };
-        let own = function.steps().filter(|step| bounds.contains(&step.instruction.address));
-        let callees: Vec<_> = own.filter(leaves).collect();
-        let methods = callees.iter().filter(|step| step.instruction.flow == Flow::Call(None)).count();
-        let frees =
-            methods > 0 && callees.len() > 1 && callees.iter().all(|step| function.passes_on(step, 0, 0));
-        // The functions that key a context report errors, with other first arguments.
-        frees.then_some(function)
-    }))
+        // `ctx->aead->cleanup(ctx); ctx->aead = NULL;`
+        let call = unique(function.calls().filter(|call| bounds.contains(&call.instruction.address)))?;
+        let is_method = call.instruction.flow == Flow::Call(None) && function.passes_on(call, 0, 0);
+        let clears = function.steps().any(|step| step.stores_at(function.argument(0)));
+        (is_method && clears).then_some(function)
+    })
 }
 
 const NEAR: u64 = 512;
