@@ -44,6 +44,7 @@ pub struct Call {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a call is boxed as a whole")]
 pub enum CallKind {
     Model(Box<Inference>),
     Mcp(McpCall),
@@ -181,7 +182,7 @@ pub struct McpCall {
     pub result: Option<Text>,
 }
 
-/// What joins a call to others. Not exported as it stands.
+/// What joins a call to others. Not exported as it stands: these hashes are fast, not cryptographic.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Clues {
     /// The request's messages in order, without system and developer ones.
@@ -215,6 +216,7 @@ pub struct Clues {
 pub struct Turn {
     pub author: Author,
     /// Of what it says: cache markers, reasoning and the spelling of its JSON don't matter.
+    /// An assistant's turn with tool calls is known by those alone.
     pub hash: Hash,
     /// For a user's turn, of each text part with its ends trimmed.
     pub texts: Vec<Hash>,

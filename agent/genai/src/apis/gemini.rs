@@ -1,0 +1,165 @@
+//! Gemini's `generateContent`: on the Gemini API, on Vertex, and inside Code Assist's wrapper.
+
+use overhear_model::call::{Operation, Usage};
+
+use super::{Api, Route};
+use crate::json::{Json, Str};
+use crate::meter::{CACHED, INPUT, OUTPUT, add};
+use crate::part::{self, Part, Parts};
+use crate::prompt::{Offer, Prompt, Role};
+use crate::reply::Reply;
+
+/// Vertex's client libraries ask for enums as numbers.
+const FINISH_REASONS: [&str; 11] = [
+    "",
+    "STOP",
+    "MAX_TOKENS",
+    "SAFETY",
+    "RECITATION",
+    "OTHER",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "MALFORMED_FUNCTION_CALL",
+    "MODEL_ARMOR",
+];
+
+pub static API: Api = Api {
+    owner: "gcp.gemini",
+    operation: Operation::GenerateContent,
+    route: |path| Route::google(path, &["generateContent", "streamGenerateContent"]),
+    is_own: |request| {
+        request.get("request").or(request).get("contents").each().any(|content| content.has("parts"))
+    },
+    lists: &["contents", "tools", "request.contents", "request.tools"],
+    item,
+    request,
+    // The model gives few ids, and clients make up their own.
+    trust_ids: false,
+    answers: |_, answer| {
+        let answer = answer.get("response").or(answer);
+        answer.has_any(&["candidates", "promptFeedback"])
+            || answer.get("usageMetadata").has("candidatesTokenCount")
+    },
+    answer,
+    ..Api::BASE
+};
+
+pub fn block(block: Json<'_>) -> Part<'_> {
+    for (key, value) in block.fields().filter(|(_, value)| value.exists()) {
+        let (id, name) = (value.get("id").str(), value.get("name").str());
+        return match key {
+            b"text" if block.get("thought").is_true() => Part::Reasoning(value.str()),
+            b"text" => Part::Text(value.str()),
+            b"functionCall" | b"function_call" => Part::Call { id, name, arguments: value.get("args") },
+            b"functionResponse" | b"function_response" => {
+                let value = value.get("response");
+                let error = value.get("error");
+                Part::Result { id, name, value, failed: error.is_object() || !error.str().is_empty() }
+            }
+            b"inlineData" | b"inline_data" | b"fileData" | b"file_data" => part::media("document", value),
+            _ => continue,
+        };
+    }
+    Part::Other(block)
+}
+
+fn item(prompt: &mut Prompt, list: &str, item: Json<'_>) {
+    if list.ends_with("contents") {
+        // Chat sessions store each chunk of a streamed answer as a message of its own.
+        match Role::of(item) {
+            Role::Assistant => prompt.resume(Role::Assistant),
+            role => prompt.message(role),
+        }
+        return prompt.content(item.get("parts"), block);
+    }
+    for (key, value) in item.fields().filter(|(_, value)| value.exists()) {
+        if matches!(key, b"functionDeclarations" | b"function_declarations") {
+            value.each().for_each(|definition| prompt.offer(Offer { definition, ..Offer::default() }));
+        } else {
+            let hosted = !matches!(key, b"computerUse" | b"computer_use");
+            prompt.offer(Offer { kind: Str::new(key), definition: item, hosted });
+        }
+    }
+}
+
+fn request(prompt: &mut Prompt, outer: Json<'_>) {
+    if prompt.inference.request_model.is_none() {
+        prompt.model(outer);
+    }
+    let request = outer.get("request").or(outer);
+    // A list of one may be given as its element.
+    for list in ["contents", "tools"].into_iter().filter(|list| request.get(list).is_object()) {
+        item(prompt, list, request.get(list));
+    }
+    let instruction = request.either_case("systemInstruction");
+    prompt.instructions(instruction.get("parts").or(instruction), block);
+    let config = request.either_case("generationConfig");
+    prompt.settings(config);
+    prompt.output_type(
+        config.either_case("responseMimeType").str().raw(),
+        config.either_case("responseModalities"),
+    );
+    prompt.identity.session = prompt.identity.session.take().or(request.either_case("sessionId").str().id());
+}
+
+fn answer(reply: &mut Reply, _: &str, outer: Json<'_>) {
+    let answer = outer.get("response").or(outer);
+    reply.identify(answer.get("responseId"), answer.get("modelVersion"));
+    for candidate in answer.get("candidates").items() {
+        reply.choose(candidate.get("index").count().unwrap_or(0));
+        for entry in candidate.get("content").get("parts").items() {
+            let part = block(entry);
+            reply.produced |= matches!(part, Part::Call { .. }) || entry.has("executableCode");
+            if matches!(part, Part::Call { name, .. } if name.is_empty()) {
+                continue;
+            }
+            reply.push(part);
+            // Vertex can stream arguments as a list of paths and values.
+            let function = entry.get("functionCall");
+            if (function.get("willContinue").is_true() || function.has("partialArgs"))
+                && let Some(call) = reply.calls().last_mut()
+            {
+                call.opaque = true;
+            }
+        }
+        let reason = candidate.get("finishReason");
+        let named = reason.count().and_then(|number| FINISH_REASONS.get(number as usize));
+        if reason.str().raw() != b"FINISH_REASON_UNSPECIFIED" {
+            reply.finish_reason(named.map_or(reason.label(), |name| Str::new(name.as_bytes())));
+        }
+    }
+    reply.done |= answer.get("promptFeedback").has("blockReason");
+    usage(reply, answer.get("usageMetadata"));
+}
+
+fn usage(reply: &mut Reply, usage: Json<'_>) {
+    match usage.word("trafficType") {
+        b"ON_DEMAND_FLEX" => reply.tier(Str::new(b"flex")),
+        b"ON_DEMAND_PRIORITY" => reply.tier(Str::new(b"priority")),
+        _ => reply.tier(usage.get("serviceTier").str()),
+    }
+    let count = |key| usage.get(key).count();
+    let input = add(count("promptTokenCount"), count("toolUsePromptTokenCount"));
+    let (answer, reasoning) = (count("candidatesTokenCount"), count("thoughtsTokenCount"));
+    if input.is_none() && answer.is_none() {
+        return;
+    }
+    // The first thinking models, and some gateways, count thoughts within the answer, as their totals show.
+    let within = answer >= reasoning && count("totalTokenCount") == add(input, answer);
+    // Protocol buffers leave out a count of zero.
+    let output = add(answer, reasoning.filter(|_| !within)).or(reply.done.then_some(0));
+    let meter = &mut reply.meter;
+    meter.update(Usage {
+        input,
+        output,
+        cache_read: count("cachedContentTokenCount"),
+        cache_write: None,
+        reasoning,
+    });
+    meter.settled = reply.done;
+    let inputs = [usage.get("promptTokensDetails"), usage.get("toolUsePromptTokensDetails")];
+    meter.modalities(&INPUT, &inputs, "tokenCount");
+    meter.modalities(&CACHED, &[usage.get("cacheTokensDetails")], "tokenCount");
+    meter.modalities(&OUTPUT, &[usage.get("candidatesTokensDetails")], "tokenCount");
+}

@@ -1,0 +1,79 @@
+//! What OpenAI's APIs have in common, with the spellings of the hosts that copy them.
+
+use overhear_model::call::{Detail, Usage};
+
+use super::Route;
+use crate::json::{Json, text};
+use crate::meter::{CACHED, INPUT, OUTPUT, add};
+use crate::prompt::Prompt;
+use crate::reply::Reply;
+
+/// On Azure, a deployment in the path stands for the model.
+pub fn route(path: &str, endings: &[&str], certain: bool) -> Option<Route> {
+    let route = Route::ending(path, endings)?;
+    let deployment = ["/deployments/", "/engines/"].iter().find_map(|kind| path.split_once(kind));
+    let model = deployment.and_then(|(_, rest)| text::name(rest.split_once('/')?.0));
+    Some(Route { certain: certain || model.is_some(), model, ..route })
+}
+
+pub fn request(prompt: &mut Prompt, request: Json<'_>) {
+    prompt.model(request);
+    prompt.settings(request);
+    prompt.user(request.get("user").or(request.get("safety_identifier")));
+    let tier = request.get("service_tier").str().name();
+    prompt.detail(Detail::OpenAiRequestServiceTier, tier.filter(|tier| tier != "auto"));
+    // OpenRouter's and LiteLLM's.
+    let session = request.get("session_id").or(request.get("litellm_session_id")).str().id();
+    prompt.identity.session = prompt.identity.session.take().or(session);
+}
+
+/// Reads a `usage` object. Gives whether it had counts.
+pub fn usage(reply: &mut Reply, usage: Json<'_>) -> bool {
+    let first = |object: Json<'_>, keys: &[&str]| keys.iter().find_map(|key| object.get(key).count());
+    let details = |keys: [&str; 3]| keys.iter().fold(Json::default(), |found, key| found.or(usage.get(key)));
+    let input = first(usage, &["prompt_tokens", "input_tokens"]);
+    let mut output = first(usage, &["completion_tokens", "output_tokens"]);
+    let stated = add(input, output);
+    // Some gateways put zeros in every chunk, even after the real counts.
+    if stated.is_none() || stated == Some(0) && reply.meter.usage.input.is_some() {
+        return false;
+    }
+    let inputs = details(["prompt_tokens_details", "input_tokens_details", "input_token_details"]);
+    let outputs = details(["completion_tokens_details", "output_tokens_details", "output_token_details"]);
+    let reasoning = first(outputs, &["reasoning_tokens"]).or(first(usage, &["reasoning_tokens"]));
+
+    // xAI and Google leave reasoning out of the output, as their totals show. Perplexity bills it apart.
+    let unlisted =
+        first(usage, &["total_tokens"]).zip(stated).and_then(|(total, sum)| total.checked_sub(sum));
+    let is_gemini = reply.model.as_ref().is_some_and(|model| model.contains("gemini"));
+    if usage.has_any(&["citation_tokens", "num_search_queries"]) {
+        output = add(output, reasoning);
+    } else if input.is_some() && (unlisted == reasoning || is_gemini && reasoning.is_none()) {
+        output = add(output, unlisted.filter(|&count| count > 0));
+    }
+
+    let read = ["prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens"];
+    let written = ["cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"];
+    let meter = &mut reply.meter;
+    meter.cache_apart = false;
+    meter.update(Usage {
+        input,
+        output,
+        cache_read: first(inputs, &read).max(first(usage, &read)),
+        cache_write: first(inputs, &written).max(first(usage, &written)),
+        reasoning,
+    });
+    for (names, details) in
+        [(INPUT, inputs), (OUTPUT, outputs), (CACHED, inputs.get("cached_tokens_details"))]
+    {
+        meter.unit(names[1], details.get("image_tokens").count());
+        meter.unit(names[2], details.get("audio_tokens").count());
+    }
+    let searches = usage.at("tool_calls_details.search_web.invocation").or(usage.get("num_search_queries"));
+    meter.unit("web_searches", searches.count());
+    if let Some(citations) = usage.get("citation_tokens").count() {
+        meter.unit("output_citation_tokens", Some(citations));
+        meter.unit("output_tokens", add(output, Some(citations)));
+    }
+    true
+}

@@ -1,0 +1,290 @@
+//! One model call, from the end of its request to the end of its response.
+
+use overhear_model::call::{Call, CallEvent, CallKind, Cost, Detail, Inference, Operation, Server, Usage};
+use overhear_model::http::{Ending, Incomplete, Response};
+use overhear_model::time::Time;
+
+use crate::apis::{self, Api, Route};
+use crate::context::{self, Context, Origin};
+use crate::fault::Fault;
+use crate::json::Json;
+use crate::prices::Purchase;
+use crate::prompt::Prompt;
+use crate::reply::Reply;
+use crate::{headers, provider};
+
+pub struct ModelCall {
+    pub reply: Reply,
+    call: Box<Call>,
+    /// The response's shape can still change it.
+    api: &'static Api,
+    /// What the path or the request's body has fixed.
+    owner: Option<&'static str>,
+    operation: Option<Operation>,
+    trust_ids: bool,
+    path: String,
+    /// The path can be nothing but a model call.
+    certain: bool,
+    announced: bool,
+    /// The response has had the shape of a model's answer.
+    recognised: bool,
+    /// When the response's last whole piece arrived.
+    last_seen: Option<Time>,
+    /// The times of the first and last events with real output, and how many there were.
+    output: Option<(Time, Time, u32)>,
+    /// Events were lost before the first output was seen; and at all.
+    lost_start: bool,
+    lost_any: bool,
+    request_size: usize,
+}
+
+/// Starts to read a request for an API.
+pub fn prompt(context: &Context, origin: &Origin, route: &Route) -> Prompt {
+    let mut prompt = Prompt::new(context.digest.clone(), &origin.path, origin.content);
+    prompt.clues = origin.clues.clone();
+    prompt.identity = origin.identity.clone();
+    prompt.inference.request_model = route.model.clone();
+    prompt.inference.parameters.stream = route.stream;
+    prompt
+}
+
+impl ModelCall {
+    /// Unless the request was seen `whole`, it gets no hashes.
+    pub fn new(
+        context: &mut Context,
+        origin: &Origin,
+        (api, route): (&'static Api, &Route),
+        prompt: Prompt,
+        whole: bool,
+        now: Time,
+    ) -> Self {
+        let (operation, trust_ids, request_size) = (prompt.operation, prompt.trust_ids, prompt.size());
+        let (inference, clues) = prompt.finish(whole);
+        let mut call = Self {
+            reply: Reply::new(origin.content),
+            call: context.call(origin, clues, CallKind::Model(Box::new(inference)), now),
+            api,
+            owner: route.owner,
+            operation,
+            trust_ids,
+            path: origin.path.clone(),
+            certain: route.certain,
+            announced: false,
+            recognised: false,
+            last_seen: None,
+            output: None,
+            lost_start: false,
+            lost_any: false,
+            request_size,
+        };
+        call.label(context);
+        call
+    }
+
+    /// Says that the request is over. Without this, only a model's answer makes it a call.
+    pub fn announce(&mut self, context: &mut Context) {
+        let content = self.inference().and_then(|inference| inference.content.take());
+        context.events.push_back(CallEvent::Requested(self.call.clone()));
+        if let Some(inference) = self.inference() {
+            inference.content = content;
+        }
+        self.announced = true;
+    }
+
+    pub fn mark(&mut self, cause: Incomplete) {
+        self.call.incomplete.get_or_insert(cause);
+    }
+
+    pub fn response(&mut self, response: &Response<'_>, time: Time) {
+        self.call.status = response.status;
+        self.last_seen = Some(time);
+        if self.refused() {
+            self.call.clues.retry_after = headers::retry_after(response.headers, time);
+            self.reply.fault = response.headers.get("x-amzn-errortype").map(Fault::named);
+        } else {
+            (self.api.headers)(&mut self.reply, response.headers);
+        }
+    }
+
+    /// Reads a whole response, or one event of a stream.
+    pub fn document(&mut self, name: &str, document: Json<'_>, time: Time) {
+        self.last_seen = Some(time);
+        let is_error = name == "error" || self.refused();
+        self.reply
+            .fail(Fault::stated(document.get("error")).or_else(|| is_error.then(|| Fault::of(document))));
+        if !self.recognised {
+            let api = (self.api.answers)(name, document).then_some(self.api);
+            let Some(api) = api.or_else(|| apis::answering(name, document)) else { return };
+            (self.api, self.recognised) = (api, true);
+        }
+        (self.api.answer)(&mut self.reply, name, document);
+        if std::mem::take(&mut self.reply.produced) {
+            let (_, last, count) = self.output.get_or_insert((time, time, 0));
+            (*last, *count) = (time, count.saturating_add(1));
+        }
+    }
+
+    /// Reads the whole members of a response whose end is missing.
+    pub fn fragment(&mut self, document: Json<'_>, time: Time) {
+        if document.is_object() && self.output.is_none() {
+            self.document("", document, time);
+            self.reply.restart();
+            (self.reply.done, self.output) = (false, None);
+        }
+    }
+
+    /// The stream's closing word makes its latest counts final.
+    pub fn end_of_stream(&mut self, time: Time) {
+        self.last_seen = Some(time);
+        self.reply.done = true;
+        self.reply.meter.settled = self.reply.meter.last_word(self.reply.fault.is_none()).is_some();
+    }
+
+    /// Notes that some of the response is missing. The body of an HTTP error may be anything.
+    pub fn lose(&mut self, cause: Incomplete) {
+        if cause != Incomplete::Malformed || !self.refused() {
+            self.mark(cause);
+        }
+        self.reply.lose();
+        self.lost_start |= self.output.is_none();
+        self.lost_any = true;
+    }
+
+    /// Gives up all that grows with the request.
+    pub fn shed_request(&mut self) {
+        self.mark(Incomplete::MemoryLimit);
+        (self.call.clues.history, self.call.clues.results) = Default::default();
+        if let Some(inference) = self.inference() {
+            inference.content = None;
+        }
+        self.request_size = 0;
+    }
+
+    pub fn size(&self) -> usize {
+        size_of::<Call>() + size_of::<Inference>() + self.path.len() + self.request_size + self.reply.size()
+    }
+
+    pub fn finish(mut self, context: &mut Context, ending: Ending, time: Time) {
+        let answered = self.recognised || self.reply.meter.settled;
+        let failed = self.refused() || self.reply.fault.is_some();
+        let other_answer = ending == Ending::Complete && !self.lost_any && !failed && !self.certain;
+        if !answered && (!self.announced || other_answer) {
+            context.events.extend(self.announced.then_some(CallEvent::Withdrawn(self.call.id)));
+            return;
+        }
+        if !self.announced {
+            self.announce(context);
+        }
+        self.label(context);
+
+        // SDKs close the connection as soon as they have read a stream's last event.
+        let over = self.reply.done || failed;
+        self.call.end = self.last_seen.filter(|_| over && ending != Ending::Complete).unwrap_or(time);
+        if failed {
+            let fault = self.reply.fault.take().unwrap_or_default();
+            self.call.error = Some(context.codes.error_type(fault, self.call.status));
+        } else if !over || matches!(ending, Ending::Unknown(_)) && !self.reply.meter.settled {
+            context::cut_short(&mut self.call, ending);
+        }
+        let ended = ending == Ending::Complete;
+        self.timings(ended || over);
+        self.meter(context, ended && !failed);
+        let Self { mut call, mut reply, trust_ids, .. } = self;
+        call.incomplete = call.incomplete.or(reply.flaw);
+        if let CallKind::Model(inference) = &mut call.kind {
+            (inference.response_id, inference.response_model) = (reply.id.take(), reply.model.take());
+            inference.conversation_id = inference.conversation_id.take().or(reply.conversation_id.take());
+            inference.embedding_dimensions = reply.dimensions.or(inference.embedding_dimensions);
+            if inference.provider == "openai" || inference.provider == "azure.ai.openai" {
+                let details = [
+                    (Detail::OpenAiResponseServiceTier, reply.meter.tier.take()),
+                    (Detail::OpenAiSystemFingerprint, reply.fingerprint.take()),
+                ];
+                inference.details.extend(details.into_iter().filter_map(|(key, value)| Some((key, value?))));
+            } else {
+                inference.details.retain(|(detail, _)| *detail == Detail::BedrockGuardrailId);
+            }
+            reply.output(&context.digest, trust_ids, ended && !failed, inference, &mut call.clues);
+            if matches!(inference.operation, Operation::Embeddings | Operation::Rerank) {
+                call.clues.outputs.clear();
+            } else {
+                inference.embedding_dimensions = None;
+            }
+        }
+        context.events.push_back(CallEvent::Finished(call));
+    }
+
+    fn inference(&mut self) -> Option<&mut Inference> {
+        match &mut self.call.kind {
+            CallKind::Model(inference) => Some(inference),
+            CallKind::Mcp(_) => None,
+        }
+    }
+
+    fn refused(&self) -> bool {
+        self.call.status.is_some_and(|status| status >= 400)
+    }
+
+    fn label(&mut self, context: &Context) {
+        let server = self.call.server.as_ref();
+        let provider = server.and_then(|server| {
+            provider::configured(&context.config.providers, server).or(provider::known(server))
+        });
+        let provider = provider.or(self.owner).unwrap_or(self.api.owner);
+        let operation = self.operation.unwrap_or(self.api.operation);
+        if let Some(inference) = self.inference() {
+            provider.clone_into(&mut inference.provider);
+            inference.operation = operation;
+        }
+    }
+
+    fn timings(&mut self, ended: bool) {
+        let (start, output, lost_start, lost_any) =
+            (self.call.start, self.output, self.lost_start, self.lost_any);
+        let (Some(inference), Some((first, last, count))) = (self.inference(), output) else { return };
+        if inference.parameters.stream == Some(true) || count > 1 {
+            inference.time_to_first_chunk = (!lost_start).then(|| first.since(start));
+            inference.time_per_output_chunk =
+                last.since(first).checked_div(count - 1).filter(|_| ended && !lost_any);
+        }
+    }
+
+    /// Fills in the counts, and the cost if they are final.
+    fn meter(&mut self, context: &Context, ended: bool) {
+        // A call that failed before any answer has no usage to miss.
+        let expected =
+            !self.refused() && (self.recognised || self.call.status.is_some() || self.call.error.is_none());
+        let Call { kind: CallKind::Model(inference), server, start, .. } = &mut *self.call else { return };
+        let meter = &mut self.reply.meter;
+        if matches!(inference.operation, Operation::Embeddings | Operation::Rerank) {
+            meter.usage = Usage { output: None, reasoning: None, ..meter.usage };
+        }
+        let last_word = meter.last_word(ended);
+        inference.usage = last_word.unwrap_or_else(|| meter.so_far());
+        inference.usage_missing = last_word.is_none() && expected;
+        if last_word.is_some_and(|usage| usage.input.is_some() || usage.output.is_none()) {
+            inference.cost = price(context, server.as_ref(), &self.path, *start, inference, &self.reply);
+        }
+    }
+}
+
+fn price(
+    context: &Context,
+    server: Option<&Server>,
+    path: &str,
+    time: Time,
+    inference: &Inference,
+    reply: &Reply,
+) -> Option<Cost> {
+    let configured = server.and_then(|server| provider::configured(&context.config.providers, server));
+    let url =
+        server.filter(|_| configured.is_none()).map(|server| format!("https://{}{path}", server.address));
+    let (asked, served) = (inference.request_model.as_deref(), reply.model.as_deref());
+    // Bedrock prices by its own ids, which name the region; an ARN may name no model at all.
+    let models = if inference.provider == "aws.bedrock" { [asked, served] } else { [served.or(asked), None] };
+    models.into_iter().flatten().find_map(|model| {
+        let guessed = configured.or(server.and_then(provider::known)).is_none();
+        let purchase = Purchase { provider: &inference.provider, guessed, url: url.as_deref(), model, time };
+        context.config.prices.cost(&purchase, &reply.meter)
+    })
+}

@@ -1,0 +1,111 @@
+//! What all exchanges share, and what all calls of one exchange share.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use overhear_model::call::{Call, CallEvent, CallId, CallKind, Clues, Server};
+use overhear_model::chunk::Connection;
+use overhear_model::health::Health;
+use overhear_model::http::{Ending, Request, Side};
+use overhear_model::limits::Limits;
+use overhear_model::time::Time;
+
+use crate::digest::Digest;
+use crate::fault::Codes;
+use crate::headers::{self, Identity};
+use crate::mcp::Mcp;
+use crate::{Config, provider};
+
+pub struct Context {
+    pub config: Config,
+    pub limits: Limits,
+    pub health: Arc<Health>,
+    pub digest: Arc<Digest>,
+    pub codes: Codes,
+    pub mcp: Mcp,
+    pub events: VecDeque<CallEvent>,
+    last_id: u64,
+}
+
+/// What the head of a request says.
+#[derive(Clone)]
+pub struct Origin {
+    pub connection: Arc<Connection>,
+    pub side: Side,
+    pub offset: u64,
+    pub start: Time,
+    pub server: Option<Server>,
+    /// Percent-decoded. Empty if unknown.
+    pub path: String,
+    pub clues: Clues,
+    pub identity: Identity,
+    /// Whether content is captured for this process.
+    pub content: bool,
+}
+
+impl Context {
+    pub fn new(config: Config, limits: Limits, health: Arc<Health>) -> Self {
+        Self {
+            digest: Arc::new(Digest::new(config.key)),
+            config,
+            limits,
+            health,
+            codes: Codes::default(),
+            mcp: Mcp::default(),
+            events: VecDeque::new(),
+            last_id: 0,
+        }
+    }
+
+    pub fn origin(&self, request: &Request<'_>, path: String, start: Time) -> Origin {
+        Origin {
+            connection: request.connection.clone(),
+            side: request.side,
+            offset: request.offset,
+            start,
+            server: provider::server(request),
+            path,
+            clues: headers::clues(request.headers, &self.digest),
+            identity: Identity::read(request.headers),
+            content: self.config.content && !request.connection.process.content_denied,
+        }
+    }
+
+    /// A call that ends `now`, and of whose answer nothing is known yet.
+    pub fn call(&mut self, origin: &Origin, clues: Clues, kind: CallKind, now: Time) -> Box<Call> {
+        self.last_id += 1;
+        Box::new(Call {
+            id: CallId(self.last_id),
+            connection: origin.connection.clone(),
+            side: origin.side,
+            offset: origin.offset,
+            start: origin.start,
+            end: now,
+            server: origin.server.clone(),
+            status: None,
+            error: None,
+            incomplete: None,
+            clues,
+            kind,
+        })
+    }
+}
+
+impl Origin {
+    /// For the next of many calls on a WebSocket or pipe. Both ends count them alike.
+    pub fn next(&mut self, start: Time) -> Self {
+        self.offset = self.offset.wrapping_add(1);
+        Self { start, ..self.clone() }
+    }
+}
+
+/// Marks a call that ended before its answer did.
+pub fn cut_short(call: &mut Call, ending: Ending) {
+    let error = match ending {
+        Ending::Complete => return,
+        Ending::Unknown(cause) => return call.incomplete = call.incomplete.or(Some(cause)),
+        Ending::Cancelled => "cancelled",
+        Ending::ConnectionClosed => "connection_closed",
+    };
+    call.error.get_or_insert_with(|| error.to_owned());
+}

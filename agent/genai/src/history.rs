@@ -1,0 +1,116 @@
+//! Turns a request's messages into hashes as they pass.
+
+use overhear_model::call::{Author, ToolResult, Turn};
+use overhear_model::hash::Hash;
+
+use crate::capture;
+use crate::digest::Digest;
+use crate::part::Part;
+use crate::tool::{self, Echo};
+
+const MAX_TURN_TEXTS: usize = 64;
+
+#[derive(Default)]
+pub struct History {
+    pub turns: Vec<Turn>,
+    pub results: Vec<ToolResult>,
+    /// Of all that the messages say, where a turn's own hash leaves some out.
+    pub hash: Option<Hash>,
+    open: Option<Author>,
+    turn_hash: Option<Hash>,
+    texts: Vec<Hash>,
+    echo: Echo,
+    /// The results before this one have given up their content to newer ones.
+    oldest_content: usize,
+    content_size: usize,
+    heap_size: usize,
+}
+
+impl History {
+    pub fn is_empty(&self) -> bool {
+        self.turns.is_empty() && self.open.is_none()
+    }
+
+    pub fn author(&self) -> Option<Author> {
+        self.open
+    }
+
+    pub fn begin(&mut self, digest: &Digest, author: Author) {
+        self.end(digest);
+        self.open = Some(author);
+    }
+
+    /// `trust_ids` says whether the API's call ids come back as they were sent.
+    pub fn push(&mut self, digest: &Digest, part: Part<'_>, trust_ids: bool, content: bool) {
+        let assistant = self.open == Some(Author::Assistant);
+        let hash = match part {
+            Part::Text(text) if assistant => return self.echo.text.extend_from_slice(text.raw()),
+            Part::Text(text) => {
+                let Some(hash) = digest.text(text) else { return };
+                if self.texts.len() < MAX_TURN_TEXTS {
+                    self.texts.push(hash);
+                }
+                hash
+            }
+            Part::Call { id, name, arguments } => {
+                let hash = || tool::hash_arguments(digest, &tool::arguments_text(arguments), None);
+                self.echo.call(digest, id.id().filter(|_| trust_ids).as_deref(), &name.decode(), hash);
+                return digest.extend(&mut self.hash, digest.bytes(arguments.raw()));
+            }
+            Part::Result { id, name, value, failed } => {
+                if assistant {
+                    self.begin(digest, Author::Tool);
+                }
+                self.open = Some(Author::Tool);
+                let (hash, bytes) = tool::measure_result(digest, value);
+                let content = content.then(|| tool::result_content(value, &mut false));
+                let turn = self.turns.len();
+                self.add_result(ToolResult {
+                    turn,
+                    call_id: id.id(),
+                    name: name.name(),
+                    failed,
+                    bytes,
+                    content,
+                });
+                digest.join(digest.bytes(if trust_ids { id.raw() } else { b"" }), hash)
+            }
+            Part::Reasoning(_) => return,
+            _ if assistant => return,
+            Part::Media(attachment) => digest.bytes(attachment.value.raw()),
+            Part::Other(block) if block.exists() => digest.block(block),
+            Part::Other(_) => return,
+        };
+        digest.extend(&mut self.turn_hash, hash);
+    }
+
+    pub fn end(&mut self, digest: &Digest) {
+        let Some(author) = self.open.take() else { return };
+        let (said, echoed) = (self.turn_hash.take(), self.echo.take(digest));
+        let hash = if author == Author::Assistant { echoed } else { said.unwrap_or_default() };
+        digest.extend(&mut self.hash, Hash(hash.0 ^ author as u128));
+        self.heap_size += self.texts.capacity() * size_of::<Hash>();
+        self.turns.push(Turn { author, hash, texts: std::mem::take(&mut self.texts) });
+    }
+
+    pub fn size(&self) -> usize {
+        self.turns.len() * size_of::<Turn>()
+            + self.results.len() * size_of::<ToolResult>()
+            + self.echo.text.len()
+            + self.heap_size
+            + self.content_size
+    }
+
+    fn add_result(&mut self, result: ToolResult) {
+        self.heap_size +=
+            [&result.call_id, &result.name].into_iter().flatten().map(String::len).sum::<usize>();
+        self.content_size += result.content.as_ref().map_or(0, |text| text.0.len());
+        self.results.push(result);
+        while self.content_size > capture::MAX_TOTAL
+            && let Some(old) = self.results.get_mut(self.oldest_content)
+        {
+            self.content_size -= old.content.take().map_or(0, |text| text.0.len());
+            self.oldest_content += 1;
+        }
+    }
+}

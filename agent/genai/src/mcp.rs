@@ -1,0 +1,314 @@
+//! MCP's `tools/call`, over streamable HTTP, HTTP+SSE, stdio and WebSocket.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use overhear_model::call::{Call, CallEvent, CallKind, McpCall, Server, ToolCall};
+use overhear_model::hash::Hash;
+use overhear_model::http::{Ending, ExchangeId, HttpEventKind as Kind, Incomplete, Interest, Part, Side};
+use overhear_model::process::ProcessId;
+use overhear_model::time::Time;
+
+use crate::context::{self, Context, Origin};
+use crate::json::{Json, Piece, Reader, Tape};
+use crate::{headers, tool};
+
+const MAX_LISTENERS: usize = 1024;
+const MAX_PAUSED: usize = 256;
+const MAX_OPEN_CALLS: usize = 4096;
+
+/// What reaches across exchanges.
+#[derive(Default)]
+pub struct Mcp {
+    /// By the exchange that will carry the answer, and the JSON-RPC id.
+    open: BTreeMap<(ExchangeId, String), Box<Call>>,
+    size: usize,
+    /// The event streams of the HTTP+SSE transport, which carry the answers to other exchanges.
+    listeners: Vec<(Endpoint, ExchangeId)>,
+    /// Calls that wait for the client to come back with more input, and when they began.
+    paused: VecDeque<(Hash, Time)>,
+}
+
+/// An exchange that carries JSON-RPC.
+pub struct Peer {
+    id: ExchangeId,
+    origin: Origin,
+    role: Role,
+    reader: Option<Reader>,
+    status: Option<u16>,
+}
+
+enum Role {
+    /// A pipe or WebSocket, with many calls.
+    Duplex,
+    /// A GET that may turn out to be an HTTP+SSE stream.
+    Unproven,
+    Listener,
+    /// One call, by the key under which it is open.
+    Post((ExchangeId, String)),
+}
+
+#[derive(PartialEq)]
+struct Endpoint {
+    process: ProcessId,
+    side: Side,
+    server: Option<Server>,
+    path: String,
+}
+
+/// Whether a body that has begun can still be JSON-RPC, which has only these keys.
+pub fn may_start(reader: &Reader) -> bool {
+    match reader.first_key() {
+        Some(key) => matches!(key, b"jsonrpc" | b"id" | b"method" | b"params"),
+        None => reader.size() < 64 << 10,
+    }
+}
+
+impl Mcp {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    fn take(&mut self, key: &(ExchangeId, String)) -> Option<Box<Call>> {
+        let call = self.open.remove(key)?;
+        self.size -= size(&call);
+        Some(call)
+    }
+
+    fn keys(&self, exchange: ExchangeId) -> Vec<(ExchangeId, String)> {
+        let from = self.open.range((exchange, String::new())..).map(|(key, _)| key);
+        from.take_while(|key| key.0 == exchange).cloned().collect()
+    }
+}
+
+impl Peer {
+    pub fn new(id: ExchangeId, origin: Origin, is_get: bool) -> Self {
+        Self {
+            id,
+            origin,
+            role: if is_get { Role::Unproven } else { Role::Duplex },
+            reader: None,
+            status: None,
+        }
+    }
+
+    /// `None` unless the request is a tool call whose answer can be found.
+    pub fn post(
+        context: &mut Context,
+        id: ExchangeId,
+        origin: &Origin,
+        request: Json<'_>,
+        now: Time,
+    ) -> Option<Self> {
+        let endpoint = Endpoint::of(origin, &origin.path);
+        let mut listeners = context.mcp.listeners.iter().filter(|(other, _)| *other == endpoint);
+        // Sessions differ only in the URL's query, which is never read.
+        let carrier = match (listeners.next(), listeners.next()) {
+            (None, _) => id,
+            (Some(&(_, listener)), None) => listener,
+            _ => return None,
+        };
+        let key = ask(context, carrier, origin, request, now)?;
+        let reader = Some(Reader::new(&[], context.limits.message, context.limits.nesting));
+        Some(Self { id, origin: origin.clone(), role: Role::Post(key), reader, status: None })
+    }
+
+    pub fn event(&mut self, context: &mut Context, tape: &mut Tape, kind: Kind<'_>, time: Time) -> Interest {
+        let (id, status) = (self.id, self.status);
+        match (kind, &self.role) {
+            (Kind::Response(response), _) => self.status = response.status,
+            (Kind::Message { name: Some("endpoint"), data, .. }, Role::Unproven) => {
+                return self.listen(context, data);
+            }
+            (Kind::Request(_) | Kind::End(Part::Request), _) => {}
+            (_, Role::Unproven) => return Interest::Ignore,
+            (Kind::Message { part, data, .. }, _) => match tape.parse(data, context.limits.nesting) {
+                Ok(message) if part == Part::Response => answer(context, id, message, status, time),
+                Ok(message) => {
+                    ask(context, id, &self.origin.next(time), message, time);
+                }
+                Err(Incomplete::Malformed) => {}
+                Err(cause) => self.lose(context, part, cause),
+            },
+            (Kind::Body { part: Part::Response, bytes }, _) => {
+                let Some(reader) = &mut self.reader else { return Interest::Keep };
+                let read = reader.feed(bytes, &mut |piece| {
+                    if let Piece::Document(message) = piece {
+                        answer(context, id, message, status, time);
+                    }
+                });
+                if let Err(cause) = read {
+                    self.reader = None;
+                    if status.is_none_or(|status| status == 200) {
+                        self.lose(context, Part::Response, cause);
+                    }
+                }
+            }
+            (Kind::Lost { part, cause }, _) => self.lose(context, part, cause),
+            (Kind::Finish(ending), _) => {
+                self.finish(context, ending, time);
+                return Interest::Ignore;
+            }
+            _ => {}
+        }
+        Interest::Keep
+    }
+
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.origin.path.len() + self.reader.as_ref().map_or(0, Reader::size)
+    }
+
+    fn listen(&mut self, context: &mut Context, url: &[u8]) -> Interest {
+        let url = String::from_utf8_lossy(url.get(..2048).unwrap_or(url));
+        let url = url.split('?').next().unwrap_or_default().trim();
+        let path =
+            url.split_once("://").map_or(url, |(_, rest)| &rest[rest.find('/').unwrap_or(rest.len())..]);
+        if context.mcp.listeners.len() >= MAX_LISTENERS {
+            return Interest::Ignore;
+        }
+        context.mcp.listeners.push((Endpoint::of(&self.origin, path), self.id));
+        self.role = Role::Listener;
+        Interest::Keep
+    }
+
+    fn lose(&self, context: &mut Context, part: Part, cause: Incomplete) {
+        if part == Part::Request {
+            return;
+        }
+        for key in context.mcp.keys(self.id) {
+            if let Some(call) = context.mcp.open.get_mut(&key) {
+                call.incomplete.get_or_insert(cause);
+            }
+        }
+    }
+
+    fn finish(&self, context: &mut Context, ending: Ending, time: Time) {
+        let refused = self.status.filter(|&status| status >= 400);
+        let keys = match &self.role {
+            Role::Post(key) if refused.is_some() => vec![key.clone()],
+            _ => context.mcp.keys(self.id),
+        };
+        context.mcp.listeners.retain(|(_, listener)| *listener != self.id);
+        for key in keys {
+            let Some(mut call) = context.mcp.take(&key) else { continue };
+            (call.end, call.status, call.error) =
+                (time, self.status, refused.map(|status| status.to_string()));
+            match (ending, &self.role) {
+                // The answer may have been in a gap, long ago.
+                _ if call.incomplete.is_some() || refused.is_some() => {}
+                // It will come on a stream that is resumed later, or that began before we did.
+                (Ending::Complete, Role::Post(_)) => {
+                    context.events.push_back(CallEvent::Withdrawn(call.id));
+                    continue;
+                }
+                (Ending::Complete, _) => context::cut_short(&mut call, Ending::ConnectionClosed),
+                _ => context::cut_short(&mut call, ending),
+            }
+            context.events.push_back(CallEvent::Finished(call));
+        }
+    }
+}
+
+impl Endpoint {
+    fn of(origin: &Origin, path: &str) -> Self {
+        let path = path.trim_matches('/').to_owned();
+        Self { process: origin.connection.process.id, side: origin.side, server: origin.server.clone(), path }
+    }
+}
+
+/// Reads a client's message. For a tool call, gives the key under which it is open.
+fn ask(
+    context: &mut Context,
+    carrier: ExchangeId,
+    origin: &Origin,
+    message: Json<'_>,
+    now: Time,
+) -> Option<(ExchangeId, String)> {
+    let params = message.get("params");
+    let method = message.get("method").str().decode();
+    if method == "notifications/cancelled" {
+        let mut call = context.mcp.take(&(carrier, params.get("requestId").label().id()?))?;
+        call.end = now;
+        context::cut_short(&mut call, Ending::Cancelled);
+        context.events.push_back(CallEvent::Finished(call));
+    }
+    if method != "tools/call" {
+        return None;
+    }
+    let key = (carrier, message.get("id").label().id()?);
+    let full =
+        context.mcp.open.len() >= MAX_OPEN_CALLS || context.mcp.size > context.limits.genai_memory() / 4;
+    if full || context.mcp.open.contains_key(&key) {
+        context.health.messages_skipped.add(1);
+        return None;
+    }
+    let meta = params.get("_meta");
+    let id = meta.get("claudecode/toolUseId").or(meta.get("callId")).str().id();
+    let mut tool = ToolCall { id, name: params.get("name").str().name()?, ..ToolCall::default() };
+    tool::describe(
+        &mut tool,
+        &context.digest,
+        &tool::arguments_text(params.get("arguments")),
+        origin.content,
+    );
+
+    let mut clues = origin.clues.clone();
+    clues.traceparent = headers::traceparent(&meta.get("traceparent").str().decode()).or(clues.traceparent);
+    let arguments = tool.arguments.take();
+    let kind = CallKind::Mcp(McpCall { tool, request_id: key.1.clone(), ..McpCall::default() });
+    let mut call = context.call(origin, clues, kind, now);
+    if params.has_any(&["inputResponses", "requestState"]) {
+        let identity = identity(context, &call);
+        let at = context.mcp.paused.iter().position(|&(other, _)| other == identity);
+        call.start = at.and_then(|at| context.mcp.paused.remove(at)).map_or(call.start, |(_, start)| start);
+    }
+    context.events.push_back(CallEvent::Requested(call.clone()));
+    if let CallKind::Mcp(mcp) = &mut call.kind {
+        mcp.tool.arguments = arguments;
+    }
+    context.mcp.size += size(&call);
+    context.mcp.open.insert(key.clone(), call);
+    Some(key)
+}
+
+/// Reads a server's message. Its own requests have ids too, but those have a method.
+fn answer(context: &mut Context, carrier: ExchangeId, message: Json<'_>, status: Option<u16>, now: Time) {
+    let id = message.get("id").label().id().filter(|_| !message.has("method"));
+    let Some(mut call) = id.and_then(|id| context.mcp.take(&(carrier, id))) else { return };
+    let (result, error) = (message.get("result"), message.get("error"));
+    let paused = result.word("resultType") == b"input_required";
+    if paused {
+        let identity = identity(context, &call);
+        context.mcp.paused.truncate(MAX_PAUSED);
+        context.mcp.paused.push_front((identity, call.start));
+    }
+    // After either of these the tool has not ended, so this exchange's times are not the tool's.
+    if paused || result.word("resultType") == b"task" || result.has("task") && !result.has("content") {
+        return context.events.push_back(CallEvent::Withdrawn(call.id));
+    }
+    (call.end, call.status, call.incomplete) = (now, status, None);
+    if error.exists() {
+        let code = error.get("code").i64().filter(|code| (-32768..1000).contains(code));
+        call.error = Some(code.map_or_else(|| "_OTHER".to_owned(), |code| code.to_string()));
+    } else if let CallKind::Mcp(mcp) = &mut call.kind {
+        let content = result.get("content");
+        let value = if content.first().exists() { content } else { result.get("structuredContent") };
+        mcp.result_bytes = Some(tool::measure_result(&context.digest, value).1);
+        mcp.result = mcp.tool.arguments.is_some().then(|| tool::result_content(value, &mut false));
+        call.error = result.get("isError").is_true().then(|| "tool_error".to_owned());
+    }
+    context.events.push_back(CallEvent::Finished(call));
+}
+
+/// Equal for the rounds of one call, whose ids differ.
+fn identity(context: &Context, call: &Call) -> Hash {
+    let CallKind::Mcp(McpCall { tool, .. }) = &call.kind else { return Hash::default() };
+    let hash = context
+        .digest
+        .join(context.digest.bytes(tool.name.as_bytes()), tool.arguments_hash.unwrap_or_default());
+    context.digest.join(hash, Hash(call.connection.process.id.0.into()))
+}
+
+fn size(call: &Call) -> usize {
+    let CallKind::Mcp(McpCall { tool, request_id, .. }) = &call.kind else { return 0 };
+    size_of::<Call>() + 2 * request_id.len() + tool.arguments.as_ref().map_or(0, |text| text.0.len())
+}

@@ -1,0 +1,104 @@
+//! Token counts as a response states them, and whether they can be trusted.
+
+use overhear_model::call::Usage;
+
+use crate::json::Json;
+
+#[derive(Clone, Default)]
+pub struct Meter {
+    /// The latest of each count. Streamed counts are cumulative, never added up.
+    pub usage: Usage,
+    /// `usage.input` leaves out cache reads and writes.
+    pub cache_apart: bool,
+    /// The provider gave these counts as its last word.
+    pub settled: bool,
+    /// Bytes were lost since the counts were read.
+    pub stale: bool,
+    /// What is priced at a rate of its own, by the price table's names.
+    pub units: Vec<(&'static str, u64)>,
+    pub tier: Option<String>,
+    /// Anthropic's fast mode.
+    pub fast: bool,
+    /// Work that is billed on top, each with its model if that is another.
+    pub extras: Vec<(Option<String>, Meter)>,
+}
+
+/// The price table's names for text, image, audio and video tokens of one kind.
+pub type Modalities = [&'static str; 4];
+
+pub const INPUT: Modalities =
+    ["input_text_tokens", "input_image_tokens", "input_audio_tokens", "input_video_tokens"];
+pub const OUTPUT: Modalities =
+    ["output_text_tokens", "output_image_tokens", "output_audio_tokens", "output_video_tokens"];
+pub const CACHED: Modalities = [
+    "cache_text_read_tokens",
+    "cache_image_read_tokens",
+    "cache_audio_read_tokens",
+    "cache_video_read_tokens",
+];
+
+impl Meter {
+    /// Takes the counts that are stated, and keeps the others.
+    pub fn update(&mut self, new: Usage) {
+        let old = self.usage;
+        self.stale &= new.output.is_none();
+        self.usage = Usage {
+            input: new.input.or(old.input),
+            output: new.output.or(old.output),
+            cache_read: new.cache_read.or(old.cache_read),
+            cache_write: new.cache_write.or(old.cache_write),
+            reasoning: new.reasoning.or(old.reasoning),
+        };
+    }
+
+    /// For a call that has input only.
+    pub fn settle_input(&mut self, input: Option<u64>) {
+        self.update(Usage { input, ..Usage::default() });
+        self.settled |= input.is_some();
+    }
+
+    pub fn unit(&mut self, name: &'static str, count: Option<u64>) {
+        let Some(count) = count else { return };
+        self.units.retain(|(other, _)| *other != name);
+        self.units.extend((count > 0).then_some((name, count)));
+    }
+
+    /// Reads Google's lists of `{modality, count}`, which add up.
+    pub fn modalities(&mut self, names: &Modalities, lists: &[Json<'_>], count_key: &str) {
+        let mut sums = [None; 4];
+        for entry in lists.iter().flat_map(|list| list.items()) {
+            let [text, image, audio, video] = &mut sums;
+            let sum = match entry.get("modality").label().raw() {
+                b"TEXT" | b"text" | b"1" => text,
+                b"IMAGE" | b"image" | b"2" | b"DOCUMENT" | b"document" | b"5" => image,
+                b"AUDIO" | b"audio" | b"4" => audio,
+                b"VIDEO" | b"video" | b"3" => video,
+                _ => continue,
+            };
+            *sum = add(*sum, entry.get(count_key).count());
+        }
+        names.iter().zip(sums).for_each(|(name, sum)| self.unit(name, sum));
+    }
+
+    /// The counts with all input in `input`.
+    pub fn totals(&self) -> Usage {
+        let cached = add(self.usage.cache_read, self.usage.cache_write).filter(|_| self.cache_apart);
+        Usage { input: self.usage.input.map(|input| input + cached.unwrap_or(0)), ..self.usage }
+    }
+
+    /// The counts if they are final. `ended` says that the response was seen to reach its end.
+    pub fn last_word(&self, ended: bool) -> Option<Usage> {
+        (self.settled || ended && !self.stale && self.usage.output.is_some()).then(|| self.totals())
+    }
+
+    /// What is known of a call that stopped early. Some gateways open with a placeholder of zero.
+    pub fn so_far(&self) -> Usage {
+        let usage = Usage { output: None, reasoning: None, ..self.totals() };
+        if self.stale || usage.input.is_none_or(|input| input == 0) { Usage::default() } else { usage }
+    }
+}
+
+/// The sum of the counts that are stated.
+pub fn add(first: Option<u64>, second: Option<u64>) -> Option<u64> {
+    first.or(second).map(|_| first.unwrap_or(0).saturating_add(second.unwrap_or(0)))
+}

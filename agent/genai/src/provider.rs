@@ -1,0 +1,91 @@
+//! Servers, and the providers that run them.
+
+use overhear_model::call::Server;
+use overhear_model::chunk::Transport;
+use overhear_model::http::{Request, Side};
+
+/// A domain, with all under it, and its provider. The first match wins.
+const DOMAINS: &[(&str, &str)] = &[
+    ("openai.com", "openai"),
+    ("chatgpt.com", "openai"),
+    ("anthropic.com", "anthropic"),
+    ("openai.azure.com", "azure.ai.openai"),
+    ("openai.azure.us", "azure.ai.openai"),
+    ("cognitiveservices.azure.com", "azure.ai.openai"),
+    ("api.cognitive.microsoft.com", "azure.ai.openai"),
+    ("ai.azure.com", "azure.ai.inference"),
+    ("generativelanguage.googleapis.com", "gcp.gemini"),
+    ("cloudcode-pa.googleapis.com", "gcp.gemini"),
+    ("cohere.com", "cohere"),
+    ("cohere.ai", "cohere"),
+    ("deepseek.com", "deepseek"),
+    ("groq.com", "groq"),
+    ("mistral.ai", "mistral_ai"),
+    ("perplexity.ai", "perplexity"),
+    ("x.ai", "x_ai"),
+    ("ml.cloud.ibm.com", "ibm.watsonx.ai"),
+    ("openrouter.ai", "openrouter"),
+    ("together.xyz", "together"),
+    ("together.ai", "together"),
+    ("fireworks.ai", "fireworks"),
+    ("cerebras.ai", "cerebras"),
+    ("sambanova.ai", "sambanova"),
+    ("deepinfra.com", "deepinfra"),
+    ("api.nvidia.com", "nvidia"),
+    ("huggingface.co", "huggingface"),
+    ("moonshot.ai", "moonshot_ai"),
+    ("moonshot.cn", "moonshot_ai"),
+    ("minimax.io", "minimax"),
+    ("z.ai", "zai"),
+    ("voyageai.com", "voyageai"),
+    ("jina.ai", "jina"),
+    ("githubcopilot.com", "github_copilot"),
+    ("ollama.com", "ollama"),
+];
+
+const MAX_HOST: usize = 253;
+
+/// The server that a request names, or else the one that it reached.
+pub fn server(request: &Request<'_>) -> Option<Server> {
+    let addresses = request.connection.addresses;
+    let Some(authority) = request.authority else {
+        let address =
+            addresses.map(|ends| if request.side == Side::Client { ends.remote } else { ends.local })?;
+        return Some(Server { address: address.ip().to_string(), port: Some(address.port()) });
+    };
+    let authority = authority.rsplit('@').next()?.trim();
+    let (host, port) = match authority.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
+        _ => (authority, Some(if request.connection.transport == Transport::Tls { 443 } else { 80 })),
+    };
+    let host = host.trim_matches(['[', ']', '.']);
+    let valid = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte));
+    (valid && (1..=MAX_HOST).contains(&host.len()))
+        .then(|| Server { address: host.to_ascii_lowercase(), port })
+}
+
+/// The operator's name for the server's provider. A rule with a port comes before one without.
+pub fn configured<'a>(rules: &'a [(String, String)], server: &Server) -> Option<&'a str> {
+    let is_host = |host: &str| host.trim_matches(['[', ']']).eq_ignore_ascii_case(&server.address);
+    let with_port = |rule: &str| {
+        rule.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse().ok() == server.port)
+    };
+    let rule = rules
+        .iter()
+        .find(|(rule, _)| with_port(rule))
+        .or_else(|| rules.iter().find(|(rule, _)| is_host(rule)));
+    rule.map(|(_, name)| name.as_str())
+}
+
+pub fn known(server: &Server) -> Option<&'static str> {
+    let host = server.address.as_str();
+    let under =
+        |domain: &str| host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    if under("googleapis.com") && host.contains("aiplatform") {
+        return Some("gcp.vertex_ai");
+    }
+    if (under("amazonaws.com") || under("api.aws")) && host.contains("bedrock") {
+        return Some("aws.bedrock");
+    }
+    DOMAINS.iter().find(|(domain, _)| under(domain)).map(|(_, name)| *name)
+}

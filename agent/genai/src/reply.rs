@@ -1,0 +1,308 @@
+//! What a response says, as each API's module reports it, streamed or not.
+
+use overhear_model::call::{Clues, Inference, ToolCall};
+use overhear_model::content::{Message, MessagePart};
+use overhear_model::http::Incomplete;
+
+use crate::capture;
+use crate::digest::Digest;
+use crate::fault::Fault;
+use crate::json::{Json, Str, Tape};
+use crate::meter::Meter;
+use crate::part::{Part, Parts};
+use crate::tool::{self, Echo};
+
+const MAX_CHOICES: usize = 2048;
+const MAX_CALLS: usize = 1024;
+
+#[derive(Default)]
+pub struct Reply {
+    pub id: Option<String>,
+    pub model: Option<String>,
+    pub conversation_id: Option<String>,
+    pub fingerprint: Option<String>,
+    pub dimensions: Option<u64>,
+    /// The size of one embedding that came as base64.
+    pub vector_bytes: Option<u64>,
+    /// The sum of the counts that stand beside each embedding.
+    pub vector_tokens: Option<u64>,
+    pub meter: Meter,
+    pub fault: Option<Fault>,
+    /// The provider has said all that it will: closing now cancels nothing.
+    pub done: bool,
+    /// The event that is being read has real output.
+    pub produced: bool,
+    /// Some of the output was not seen.
+    pub gap: bool,
+    /// Why some of what was seen could not be used.
+    pub flaw: Option<Incomplete>,
+    content: bool,
+    /// In the order of their indexes.
+    choices: Vec<Choice>,
+    /// The choice that takes parts.
+    current: usize,
+    heap_size: usize,
+}
+
+#[derive(Default)]
+struct Choice {
+    index: u64,
+    finish_reason: Option<String>,
+    echo: Echo,
+    /// Escaped. Only with content capture on, as is `media`.
+    reasoning: Vec<u8>,
+    media: Vec<MessagePart>,
+    calls: Vec<Draft>,
+}
+
+/// A tool call whose arguments may still be arriving.
+#[derive(Default)]
+pub struct Draft {
+    /// The index by which the stream names it.
+    pub slot: Option<u64>,
+    pub id: Option<String>,
+    pub name: Option<String>,
+    /// The arguments arrive in a form that is not put together.
+    pub opaque: bool,
+    /// The pieces of a string that holds the arguments, still escaped.
+    pub pieces: Vec<u8>,
+    /// The arguments as a value, which counts if no pieces follow.
+    value: Vec<u8>,
+}
+
+impl Reply {
+    pub fn new(content: bool) -> Self {
+        Self { content, ..Self::default() }
+    }
+
+    /// Takes the first id and model that are not empty.
+    pub fn identify(&mut self, id: Json<'_>, model: Json<'_>) {
+        if self.id.is_none() {
+            self.id = id.label().id();
+        }
+        if self.model.is_none() {
+            self.model = model.str().name();
+        }
+    }
+
+    pub fn fail(&mut self, fault: Option<Fault>) {
+        if let Some(fault) = fault {
+            self.fault = Some(self.fault.take().unwrap_or_default().or(fault));
+        }
+    }
+
+    /// The service tier, of which a stream's last word counts.
+    pub fn tier(&mut self, tier: Str<'_>) {
+        if !tier.is_empty() && self.meter.tier.as_ref().is_none_or(|old| old.as_bytes() != tier.raw()) {
+            self.meter.tier = tier.name();
+        }
+    }
+
+    /// Whether the current choice has neither text nor tool calls yet.
+    pub fn is_blank(&self) -> bool {
+        self.choices
+            .get(self.current)
+            .is_none_or(|choice| choice.echo.text.is_empty() && choice.calls.is_empty())
+    }
+
+    /// Picks the choice that the next parts belong to. At first it is choice 0.
+    pub fn choose(&mut self, index: u64) {
+        if self.choices.get(self.current).is_some_and(|choice| choice.index == index) {
+            return;
+        }
+        self.current =
+            self.choices.binary_search_by_key(&index, |choice| choice.index).unwrap_or_else(|at| {
+                if self.choices.len() >= MAX_CHOICES {
+                    self.flaw = Some(Incomplete::MessageLimit);
+                    return 0;
+                }
+                self.choices.reserve_exact(1);
+                self.choices.insert(at, Choice { index, ..Choice::default() });
+                at
+            });
+    }
+
+    /// Ends the current choice, unless the reason is empty.
+    pub fn finish_reason(&mut self, reason: Str<'_>) {
+        if !reason.is_empty() {
+            self.choice().finish_reason = reason.name();
+            self.done = self.choices.iter().all(|choice| choice.finish_reason.is_some());
+        }
+    }
+
+    /// The tool calls of the current choice.
+    pub fn calls(&mut self) -> &mut Vec<Draft> {
+        &mut self.choice().calls
+    }
+
+    /// Takes a part that the stream will name by `slot`.
+    pub fn start(&mut self, slot: Option<u64>, part: Part<'_>) {
+        self.push(part);
+        if let (Part::Call { .. }, Some(call)) = (part, self.calls().last_mut()) {
+            call.slot = slot;
+        }
+    }
+
+    /// Adds to the arguments of the last call in this slot, if it is the client's to run.
+    pub fn arguments(&mut self, slot: Option<u64>, arguments: Json<'_>) {
+        self.produced |= !arguments.str().is_empty();
+        if let Some(at) = self.calls().iter().rposition(|call| call.slot == slot) {
+            self.extend_call(at, arguments);
+        }
+    }
+
+    pub fn extend_call(&mut self, at: usize, arguments: Json<'_>) {
+        self.heap_size += arguments.raw().len();
+        let Some(call) = self.calls().get_mut(at) else { return };
+        if arguments.is_string() {
+            call.pieces.extend_from_slice(arguments.str().raw());
+        } else if arguments.exists() {
+            call.value = arguments.raw().to_vec();
+        }
+    }
+
+    /// Forgets the output so far, for a response that is about to repeat all of it.
+    pub fn restart(&mut self) {
+        self.choices.clear();
+        (self.current, self.heap_size, self.gap) = (0, 0, false);
+    }
+
+    /// Notes that events were missed, after which the text and arguments so far are of no use.
+    pub fn lose(&mut self) {
+        self.gap = true;
+        self.meter.stale = true;
+        self.heap_size = 0;
+        for choice in &mut self.choices {
+            (choice.echo, choice.reasoning, choice.media) = Default::default();
+            for call in &mut choice.calls {
+                (call.pieces, call.value) = Default::default();
+                self.heap_size += call.size();
+            }
+        }
+    }
+
+    /// Notes an event that could not be read.
+    pub fn garble(&mut self) {
+        self.flaw = Some(Incomplete::Malformed);
+        self.lose();
+    }
+
+    pub fn size(&self) -> usize {
+        self.heap_size + self.choices.len() * size_of::<Choice>()
+    }
+
+    /// Fills in the output. `ended` says that the response was seen to reach its end.
+    pub fn output(
+        self,
+        digest: &Digest,
+        trust_ids: bool,
+        ended: bool,
+        inference: &mut Inference,
+        clues: &mut Clues,
+    ) {
+        let whole = !self.gap && self.flaw.is_none() && (ended || self.done);
+        let reasons: Vec<_> = self.choices.iter().filter_map(|choice| choice.finish_reason.clone()).collect();
+        if whole || reasons.len() as u64 == inference.parameters.choice_count.unwrap_or(1) {
+            inference.finish_reasons = reasons;
+        }
+        let mut cut = self.gap;
+        for mut choice in self.choices {
+            let mut parts = Vec::new();
+            if self.content && !self.gap {
+                let said =
+                    [Part::Reasoning(Str::new(&choice.reasoning)), Part::Text(Str::new(&choice.echo.text))];
+                parts.extend(said.into_iter().filter_map(|part| Some(capture::convert(part, &mut cut)?.0)));
+                parts.append(&mut choice.media);
+            }
+            for draft in choice.calls {
+                let Some(name) = draft.name else { continue };
+                let mut call = ToolCall { id: draft.id, name, ..ToolCall::default() };
+                let mut hash = None;
+                if whole && !draft.opaque {
+                    let arguments = match draft.pieces.is_empty() {
+                        true => String::from_utf8_lossy(&draft.value),
+                        false => Str::new(&draft.pieces).decode(),
+                    };
+                    hash = Some(tool::describe(&mut call, digest, &arguments, self.content));
+                }
+                let id = call.id.as_deref().filter(|_| trust_ids);
+                choice.echo.call(digest, id, &call.name, || hash.unwrap_or_default());
+                if let Some(content) = &inference.content {
+                    let offered = content.tools.iter().find(|tool| tool.name == call.name);
+                    call.description = offered.and_then(|tool| tool.description.clone());
+                    let arguments = call.arguments.clone().unwrap_or_default();
+                    parts.push(MessagePart::ToolCall {
+                        id: call.id.clone(),
+                        name: call.name.clone(),
+                        arguments,
+                    });
+                }
+                inference.tool_calls.push(call);
+            }
+            if whole {
+                clues.outputs.push(choice.echo.take(digest));
+            }
+            if let Some(content) = &mut inference.content {
+                let role = "assistant".to_owned();
+                content.output.push(Message { role, parts, finish_reason: choice.finish_reason });
+                content.cut |= cut;
+            }
+        }
+    }
+
+    fn choice(&mut self) -> &mut Choice {
+        if self.choices.is_empty() {
+            self.choose(0);
+        }
+        &mut self.choices[self.current]
+    }
+}
+
+impl Parts for Reply {
+    fn push(&mut self, part: Part<'_>) {
+        let (keep, content) = (!self.gap, self.content && !self.gap);
+        match part {
+            Part::Text(text) | Part::Reasoning(text) if text.is_empty() => return,
+            Part::Text(text) if keep => {
+                self.heap_size += text.raw().len();
+                self.choice().echo.text.extend_from_slice(text.raw());
+            }
+            Part::Reasoning(text) if content => {
+                self.heap_size += text.raw().len();
+                self.choice().reasoning.extend_from_slice(text.raw());
+            }
+            Part::Media(_) if content && self.heap_size < capture::MAX_TOTAL => {
+                if let Some((part, size)) = capture::convert(part, &mut false) {
+                    self.heap_size += size;
+                    self.choice().media.push(part);
+                }
+            }
+            Part::Call { .. } if self.calls().len() >= MAX_CALLS => {
+                self.flaw = Some(Incomplete::MessageLimit)
+            }
+            Part::Call { id, name, arguments } => {
+                let (at, call) =
+                    (self.calls().len(), Draft { id: id.id(), name: name.name(), ..Draft::default() });
+                self.heap_size += call.size();
+                self.calls().push(call);
+                self.extend_call(at, arguments);
+            }
+            Part::Result { .. } | Part::Other(_) => return,
+            Part::Text(_) | Part::Reasoning(_) | Part::Media(_) => {}
+        }
+        self.produced = true;
+    }
+}
+
+impl Draft {
+    /// Whether the pieces so far make a whole object.
+    pub fn is_whole(&self) -> bool {
+        const NESTING: usize = 128;
+        self.pieces.ends_with(b"}")
+            && Tape::default().parse(Str::new(&self.pieces).decode().as_bytes(), NESTING).is_ok()
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + [&self.id, &self.name].into_iter().flatten().map(String::len).sum::<usize>()
+    }
+}

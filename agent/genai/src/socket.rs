@@ -1,0 +1,265 @@
+//! The Responses and Realtime APIs over WebSocket, where each response is a call.
+
+use std::collections::VecDeque;
+
+use overhear_model::http::{Ending, HttpEventKind, Incomplete, Interest, Part};
+use overhear_model::time::Time;
+
+use crate::apis::{Api, Route, realtime, responses};
+use crate::call::{self, ModelCall};
+use crate::context::{Context, Origin};
+use crate::json::{Json, Tape};
+use crate::prompt::Prompt;
+
+const MAX_OPEN: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Responses,
+    Realtime,
+}
+
+pub struct Socket {
+    kind: Kind,
+    origin: Origin,
+    /// Oldest first, which is the order in which each lane answers them.
+    open: VecDeque<Open>,
+    /// Realtime's latest `session` object, whose settings hold for every response.
+    session: Vec<u8>,
+    /// The items that a Realtime client has added since the last response began.
+    items: Option<Box<Prompt>>,
+    last_response: Option<String>,
+    /// Why a request may have been missed.
+    missed: Option<Incomplete>,
+}
+
+struct Open {
+    /// `stream_id`, or on Realtime the `event_id` that an error would name.
+    lane: Option<String>,
+    /// Known once the server has begun.
+    response: Option<String>,
+    /// `None` for a prewarm, which takes its turn but is no call.
+    call: Option<ModelCall>,
+}
+
+impl Kind {
+    pub fn of(path: &str) -> Option<Self> {
+        match path.rsplit('/').next()? {
+            "responses" => Some(Self::Responses),
+            "realtime" => Some(Self::Realtime),
+            _ => None,
+        }
+    }
+
+    fn api(self) -> &'static Api {
+        match self {
+            Self::Responses => &responses::API,
+            Self::Realtime => &realtime::API,
+        }
+    }
+}
+
+impl Socket {
+    pub fn new(kind: Kind, mut origin: Origin) -> Self {
+        // These speak of the handshake, not of the calls that follow it.
+        origin.clues = Default::default();
+        Self {
+            kind,
+            origin,
+            open: VecDeque::new(),
+            session: Vec::new(),
+            items: None,
+            last_response: None,
+            missed: None,
+        }
+    }
+
+    pub fn event(
+        &mut self,
+        context: &mut Context,
+        tape: &mut Tape,
+        kind: HttpEventKind<'_>,
+        time: Time,
+    ) -> Interest {
+        match kind {
+            HttpEventKind::Response(response) if response.status.is_some_and(|status| status >= 300) => {
+                return Interest::Ignore;
+            }
+            HttpEventKind::Message { part, data, .. } => match tape.parse(data, context.limits.nesting) {
+                Ok(message) if part == Part::Request => self.client(context, message, time),
+                Ok(message) => self.server(context, message, time),
+                Err(_) if !data.starts_with(b"{") => {}
+                Err(cause) => self.lose(context, part, cause, time),
+            },
+            HttpEventKind::Lost { part, cause } => self.lose(context, part, cause, time),
+            HttpEventKind::Finish(ending) => {
+                let ending = if ending == Ending::Complete { Ending::ConnectionClosed } else { ending };
+                self.open.drain(..).for_each(|open| open.finish(context, ending, time));
+                return Interest::Ignore;
+            }
+            _ => {}
+        }
+        Interest::Keep
+    }
+
+    pub fn shed(&mut self) {
+        if self.items.take().is_some() {
+            self.missed = Some(Incomplete::MemoryLimit);
+        }
+        for call in self.open.iter_mut().filter_map(|open| open.call.as_mut()) {
+            call.shed_request();
+            call.lose(Incomplete::MemoryLimit);
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        let calls =
+            self.open.iter().map(|open| size_of::<Open>() + open.call.as_ref().map_or(0, ModelCall::size));
+        size_of::<Self>()
+            + self.session.len()
+            + self.items.as_ref().map_or(0, |items| items.size())
+            + calls.sum::<usize>()
+    }
+
+    fn client(&mut self, context: &mut Context, message: Json<'_>, time: Time) {
+        match (message.word("type"), self.kind) {
+            (b"response.create", Kind::Responses) => {
+                self.begin(context, message, message.get("stream_id"), time)
+            }
+            (b"response.create", Kind::Realtime) => {
+                self.begin(context, message.get("response"), message.get("event_id"), time);
+            }
+            (b"conversation.item.create", Kind::Realtime) => {
+                let mut items = self.prompt(context);
+                items.saw(message);
+                (realtime::API.item)(&mut items, "input", message.get("item"));
+                self.items = Some(items);
+            }
+            _ => {}
+        }
+    }
+
+    fn server(&mut self, context: &mut Context, message: Json<'_>, time: Time) {
+        let (kind, realtime) = (message.word("type"), self.kind == Kind::Realtime);
+        let lane = message.get("stream_id").str().id();
+        let response = message.get("response").get("id").or(message.get("response_id")).str().id();
+        let in_lane = |open: &Open| realtime || open.lane == lane;
+        let at = match kind {
+            b"session.created" | b"session.updated" => {
+                return self.session = message.get("session").raw().to_vec();
+            }
+            b"response.created" => self.created(context, message, response, time),
+            // A Realtime session outlives its errors, most of which are about other events.
+            b"error" if realtime => {
+                let event = message.get("error").get("event_id").str().id();
+                let refused =
+                    event.is_some() || message.get("error").word("code").ends_with(b"active_response");
+                self.open.iter().position(|open| refused && open.response.is_none() && open.lane == event)
+            }
+            b"error" => self.open.iter().position(in_lane),
+            _ if response.is_some() => self.open.iter().position(|open| open.response == response),
+            _ if realtime || kind.starts_with(b"response.steer") => None,
+            _ => self.open.iter().position(|open| open.response.is_some() && in_lane(open)),
+        };
+        let Some(at) = at else { return };
+        if let Some(call) = self.open.get_mut(at).and_then(|open| open.call.as_mut()) {
+            call.document("", message, time);
+        }
+        if (kind == b"error" || responses::is_last(kind))
+            && let Some(open) = self.open.remove(at)
+        {
+            open.finish(context, Ending::Complete, time);
+        }
+    }
+
+    /// Finds the request that a new response answers. The server also starts responses by itself:
+    /// when a Realtime user stops speaking, and after a steer.
+    fn created(
+        &mut self,
+        context: &mut Context,
+        event: Json<'_>,
+        id: Option<String>,
+        time: Time,
+    ) -> Option<usize> {
+        let (lane, realtime) = (event.get("stream_id").str().id(), self.kind == Kind::Realtime);
+        if !realtime {
+            // A lane answers one request at a time, so the end of the last one was in a gap.
+            let overtaken = self.open.iter().position(|open| open.lane == lane && open.response.is_some());
+            if let Some(open) = overtaken.and_then(|at| self.open.remove(at)) {
+                open.finish(context, Ending::Unknown(Incomplete::BytesLost), time);
+            }
+        }
+        let waits = |open: &Open| open.response.is_none() && (realtime || open.lane == lane);
+        if !self.open.iter().any(waits) {
+            let settings = if realtime { Json::default() } else { event.get("response") };
+            self.begin(context, settings, event.get("stream_id"), time);
+        }
+        let at = self.open.iter().position(waits)?;
+        self.last_response.clone_from(&id);
+        self.open.get_mut(at)?.response = id.or(Some(String::new()));
+        Some(at)
+    }
+
+    fn begin(&mut self, context: &mut Context, request: Json<'_>, lane: Json<'_>, time: Time) {
+        if self.open.len() >= MAX_OPEN
+            && let Some(oldest) = self.open.pop_front()
+        {
+            oldest.finish(context, Ending::Unknown(Incomplete::MemoryLimit), time);
+        }
+        let (api, mut prompt) = (self.kind.api(), self.prompt(context));
+        if self.kind == Kind::Realtime {
+            let mut tape = Tape::default();
+            realtime::session(
+                &mut prompt,
+                tape.parse(&self.session, context.limits.nesting).unwrap_or_default(),
+                request,
+            );
+            prompt.clues.previous_response =
+                self.last_response.clone().filter(|_| request.word("conversation") != b"none");
+        }
+        api.read(&mut prompt, request);
+        prompt.inference.parameters.stream = Some(true);
+        // A request that was itself read is whole, whatever went missing before it.
+        let missed = self.missed.take().filter(|_| request.word("type") != b"response.create");
+        let call = (!prompt.prewarm).then(|| {
+            let origin = self.origin.next(time);
+            let mut call =
+                ModelCall::new(context, &origin, (api, &Route::certain()), *prompt, missed.is_none(), time);
+            missed.inspect(|&cause| call.mark(cause));
+            call.announce(context);
+            call
+        });
+        self.open.push_back(Open { lane: lane.str().id(), response: None, call });
+    }
+
+    fn prompt(&mut self, context: &Context) -> Box<Prompt> {
+        self.items.take().unwrap_or_else(|| Box::new(call::prompt(context, &self.origin, &Route::certain())))
+    }
+
+    fn lose(&mut self, context: &mut Context, part: Part, cause: Incomplete, time: Time) {
+        if part == Part::Request {
+            self.missed = Some(cause);
+            return;
+        }
+        // A request whose response may have begun in the gap must not get the next one's.
+        for mut open in std::mem::take(&mut self.open) {
+            if let Some(call) = &mut open.call {
+                call.lose(cause);
+            }
+            if open.response.is_some() {
+                self.open.push_back(open);
+            } else {
+                open.finish(context, Ending::Unknown(cause), time);
+                self.missed = Some(cause);
+            }
+        }
+    }
+}
+
+impl Open {
+    fn finish(self, context: &mut Context, ending: Ending, time: Time) {
+        if let Some(call) = self.call {
+            call.finish(context, ending, time);
+        }
+    }
+}

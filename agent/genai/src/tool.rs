@@ -1,0 +1,141 @@
+//! Hashes and sizes of tool arguments and results, and the hash that knows an answer when it is sent back.
+
+use std::borrow::Cow;
+
+use overhear_model::call::ToolCall;
+use overhear_model::content::Text;
+use overhear_model::hash::Hash;
+
+use crate::capture;
+use crate::digest::Digest;
+use crate::json::{Json, Str, Tape, text};
+
+const MAX_ARGUMENT_TEXTS: usize = 64;
+const ARGUMENT_NESTING: usize = 128;
+
+/// What an assistant's turn is known by, in the response and in later histories alike.
+///
+/// Frameworks drop the text beside tool calls, fill in default arguments and split parallel calls
+/// over several messages. So a unique id of the first call decides; else the calls; else the text.
+#[derive(Default)]
+pub struct Echo {
+    calls: Option<Hash>,
+    by_id: bool,
+    /// Escaped.
+    pub text: Vec<u8>,
+}
+
+impl Echo {
+    pub fn call(&mut self, digest: &Digest, id: Option<&str>, name: &str, arguments: impl FnOnce() -> Hash) {
+        match id.filter(|id| is_unique(id)) {
+            _ if self.by_id => {}
+            Some(id) if self.calls.is_none() => {
+                (self.calls, self.by_id) = (Some(digest.bytes(id.as_bytes())), true)
+            }
+            _ => digest.extend(&mut self.calls, digest.join(digest.bytes(name.as_bytes()), arguments())),
+        }
+    }
+
+    /// Gives the hash, and starts over.
+    pub fn take(&mut self, digest: &Digest) -> Hash {
+        let hash =
+            self.calls.take().or_else(|| digest.trimmed(without_thoughts(&Str::new(&self.text).normal().0)));
+        self.by_id = false;
+        self.text.clear();
+        hash.unwrap_or_default()
+    }
+}
+
+/// The JSON text of arguments that are a value, or a string that holds one.
+pub fn arguments_text(arguments: Json<'_>) -> Cow<'_, str> {
+    match arguments.exists() && !arguments.is_string() {
+        true => String::from_utf8_lossy(arguments.raw()),
+        false => arguments.str().decode(),
+    }
+}
+
+/// The unsealed hash of arguments. `texts` gets the hash of each string among them.
+pub fn hash_arguments(digest: &Digest, arguments: &str, texts: Option<&mut Vec<Hash>>) -> Hash {
+    if arguments.trim().is_empty() {
+        return digest.empty_object();
+    }
+    // A custom tool's input is free text, which counts as one string.
+    let quoted;
+    let (mut tape, mut other) = (Tape::default(), Tape::default());
+    let value = match tape.parse(arguments.as_bytes(), ARGUMENT_NESTING) {
+        Ok(value) => value,
+        Err(_) => {
+            quoted = serde_json::to_vec(arguments).unwrap_or_default();
+            other.parse(&quoted, 0).unwrap_or_default()
+        }
+    };
+    if let Some(texts) = texts {
+        collect_texts(digest, value, texts);
+    }
+    digest.value(value)
+}
+
+/// Fills in what a call's arguments give, and returns their unsealed hash.
+pub fn describe(call: &mut ToolCall, digest: &Digest, arguments: &str, content: bool) -> Hash {
+    let hash = hash_arguments(digest, arguments, Some(&mut call.argument_texts));
+    call.arguments_hash = Some(digest.seal(hash));
+    call.arguments =
+        content.then(|| capture::clip(if arguments.is_empty() { "{}" } else { arguments }, &mut false));
+    hash
+}
+
+/// A result's hash and size: text counts as decoded, and anything else as its JSON.
+pub fn measure_result(digest: &Digest, value: Json<'_>) -> (Hash, u64) {
+    let (mut hash, mut bytes) = (None, 0);
+    for block in value.each() {
+        let (next, len) = match result_text(block) {
+            Some(text) => {
+                let (normal, len) = text.normal();
+                (digest.bytes(&normal), len)
+            }
+            None => (digest.block(block), block.raw().len()),
+        };
+        digest.extend(&mut hash, next);
+        bytes += len as u64;
+    }
+    (hash.unwrap_or_default(), bytes)
+}
+
+/// A result's text if that is all it has, else its JSON.
+pub fn result_content(value: Json<'_>, cut: &mut bool) -> Text {
+    let texts: Option<Vec<_>> = value.each().map(|block| Some(result_text(block)?.decode())).collect();
+    match texts {
+        Some(texts) => capture::clip(&texts.join("\n"), cut),
+        None => capture::clip(&String::from_utf8_lossy(value.raw()), cut),
+    }
+}
+
+fn result_text(block: Json<'_>) -> Option<Str<'_>> {
+    if block.is_string() {
+        return Some(block.str());
+    }
+    let text = block.get("text");
+    (text.is_string() && (block.word("type").ends_with(b"text") || block.fields().count() == 1))
+        .then(|| text.str())
+}
+
+fn collect_texts(digest: &Digest, value: Json<'_>, texts: &mut Vec<Hash>) {
+    if texts.len() < MAX_ARGUMENT_TEXTS {
+        texts.extend(digest.text(value.str()));
+        for child in value.items().chain(value.fields().map(|(_, child)| child)) {
+            collect_texts(digest, child, texts);
+        }
+    }
+}
+
+/// Not `call_0`, nor Kimi's `functions.search:0`.
+fn is_unique(id: &str) -> bool {
+    id.len() >= 16 && !id.contains(':')
+}
+
+/// Open models put their reasoning before the answer, and clients cut it off.
+fn without_thoughts(answer: &[u8]) -> &[u8] {
+    const END: &[u8] = b"</think>";
+    let thoughts = text::trim(answer).strip_prefix(b"<think>");
+    thoughts.and_then(|rest| rest.get(memchr::memmem::find(rest, END)? + END.len()..)).unwrap_or(answer)
+}
