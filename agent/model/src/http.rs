@@ -24,6 +24,9 @@ pub enum Interest {
 pub struct ExchangeId(pub u64);
 
 /// An exchange's events start with `Request` and end with `Finish`.
+///
+/// A request's `End` comes before `Response` unless the server really answered first; then it may
+/// never come. `Lost` may come before `Response`, and a request body is never split into messages.
 #[derive(Clone, Copy)]
 pub struct HttpEvent<'a> {
     pub exchange: ExchangeId,
@@ -35,7 +38,8 @@ pub struct HttpEvent<'a> {
 #[derive(Clone, Copy)]
 pub enum HttpEventKind<'a> {
     Request(&'a Request<'a>),
-    /// The final response. After 101, both parts yield `Message`s.
+    /// The final response. After 101, both parts yield `Message`s and neither has an `End`.
+    /// A WebSocket over HTTP/2 is given the same way: `GET`, `upgrade: websocket`, 101.
     Response(&'a Response<'a>),
     /// The next piece of a body that is not a stream of messages, split anywhere.
     Body {
@@ -117,9 +121,9 @@ impl<'a> Headers<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The response reached its end.
+    /// The response reached its end. Parts of it may have been `Lost`.
     Complete,
-    /// The client closed, reset or exited first.
+    /// The client closed, reset or exited first, perhaps after reading all that it needed.
     Cancelled,
     /// The server closed or reset first.
     ConnectionClosed,

@@ -1,0 +1,271 @@
+//! One connection: which protocol it speaks, and the order in which its two directions are read.
+//!
+//! A blocking write is reported when it returns, so an answer can overtake what it answers.
+//! A parser that meets one asks to wait, and that direction is held until the other catches up.
+
+use std::mem;
+use std::time::Duration;
+
+use overhear_model::chunk::{Closing, Direction, Skip, Transport};
+use overhear_model::http::{Ending, Incomplete, Part};
+
+use crate::backlog::Backlog;
+use crate::context::{Context, Flow, Input};
+use crate::exchange::{Exchange, Stop, part_of};
+use crate::http1::Http1;
+use crate::http2::Http2;
+use crate::stdio::Stdio;
+
+/// How long, and for how many bytes, one direction waits for the other.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+const MAX_HELD: usize = 1 << 20;
+
+pub struct Reader {
+    protocol: Protocol,
+    offsets: [u64; 2],
+    /// After a gap of unknown size, the next offset is taken as it comes.
+    adrift: [bool; 2],
+    held: [Option<Box<Held>>; 2],
+    /// The direction whose sender finished first.
+    first_finished: Option<Direction>,
+    /// A loss may have hidden the end of an exchange.
+    doubtful: bool,
+}
+
+pub enum Protocol {
+    /// Also a connection that has not shown its protocol yet.
+    Http1(Box<Http1>),
+    Http2(Box<Http2>),
+    WebSocket {
+        client: Direction,
+        exchange: Box<Exchange>,
+    },
+    Stdio(Box<Stdio>),
+    /// Closed, or of no interest.
+    Over,
+}
+
+struct Held {
+    offset: u64,
+    backlog: Backlog,
+}
+
+impl Reader {
+    pub fn new(transport: Transport) -> Self {
+        let protocol = match transport {
+            Transport::Stdio => Protocol::Stdio(Box::default()),
+            Transport::Tls | Transport::Tcp => Protocol::Http1(Box::default()),
+        };
+        Self {
+            protocol,
+            offsets: [0; 2],
+            adrift: [true; 2],
+            held: [None, None],
+            first_finished: None,
+            doubtful: false,
+        }
+    }
+
+    pub fn data(&mut self, direction: Direction, offset: u64, bytes: &[u8], cx: &mut Context) {
+        let at = direction as usize;
+        if bytes.is_empty() {
+            return;
+        }
+        if !self.adrift[at] && offset != self.offsets[at] {
+            self.gap(direction, offset.checked_sub(self.offsets[at]), cx);
+        }
+        self.adrift[at] = false;
+        self.offsets[at] = offset.saturating_add(bytes.len() as u64);
+        cx.offsets = self.offsets;
+        self.read(Input { direction, offset, bytes }, cx);
+        self.retry(direction.reverse(), cx);
+        self.retry(direction, cx);
+    }
+
+    pub fn gap(&mut self, direction: Direction, len: Option<u64>, cx: &mut Context) {
+        if len == Some(0) {
+            return;
+        }
+        self.release(direction, cx);
+        let at = direction as usize;
+        self.offsets[at] = self.offsets[at].saturating_add(len.unwrap_or(0));
+        self.adrift[at] |= len.is_none();
+        self.doubtful = true;
+        cx.offsets = self.offsets;
+        match &mut self.protocol {
+            Protocol::Http1(http1) => http1.gap(direction, len, cx),
+            Protocol::Http2(http2) => http2.gap(direction, len, cx),
+            Protocol::WebSocket { client, exchange } => exchange.gap(part_of(direction, *client), len, cx),
+            Protocol::Stdio(stdio) => stdio.gap(direction, cx),
+            Protocol::Over => {}
+        }
+        self.retry(direction.reverse(), cx);
+    }
+
+    /// The sender of `direction` has finished. If that is the server, no answer can follow.
+    pub fn finish(&mut self, direction: Direction, cx: &mut Context) {
+        let first = *self.first_finished.get_or_insert(direction);
+        if self.client() == Some(direction.reverse()) {
+            self.stop(Stop { by: Ok(first), last: Some(direction) }, cx);
+        }
+    }
+
+    pub fn close(&mut self, closing: Closing, cx: &mut Context) {
+        let closer = match closing {
+            Closing::Local => Direction::Sent,
+            Closing::Remote => Direction::Received,
+            Closing::Unobserved => return self.abandon(Incomplete::ObservationEnded, cx),
+        };
+        self.stop(Stop { by: Ok(self.first_finished.unwrap_or(closer)), last: Some(closer) }, cx);
+    }
+
+    pub fn abandon(&mut self, cause: Incomplete, cx: &mut Context) {
+        self.stop(Stop { by: Err(cause), last: None }, cx);
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        for direction in Direction::BOTH {
+            if self.held[direction as usize].as_ref().is_some_and(|held| held.is_overdue(cx)) {
+                self.release(direction, cx);
+                self.retry(direction.reverse(), cx);
+            }
+        }
+        self.doubtful = match &mut self.protocol {
+            Protocol::Http1(http1) => http1.expire(cx),
+            Protocol::Http2(http2) => http2.expire(cx),
+            _ => false,
+        };
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.protocol, Protocol::Over)
+    }
+
+    /// Whether `tick` may have something to do.
+    pub fn is_waiting(&self) -> bool {
+        self.doubtful || self.held.iter().any(Option::is_some)
+    }
+
+    /// Whether an exchange is in flight.
+    pub fn is_busy(&self) -> bool {
+        match &self.protocol {
+            Protocol::Http1(http1) => http1.is_busy(),
+            Protocol::Http2(http2) => http2.is_busy(),
+            Protocol::WebSocket { .. } | Protocol::Stdio(_) => true,
+            Protocol::Over => false,
+        }
+    }
+
+    fn client(&self) -> Option<Direction> {
+        match &self.protocol {
+            Protocol::Http1(http1) => http1.client(),
+            Protocol::Http2(http2) => http2.client(),
+            Protocol::WebSocket { client, .. } => Some(*client),
+            Protocol::Stdio(_) => Some(Stdio::CLIENT),
+            Protocol::Over => None,
+        }
+    }
+
+    /// Parses `input`, or holds it behind what its direction already holds.
+    fn read(&mut self, mut input: Input, cx: &mut Context) {
+        let at = input.direction as usize;
+        if input.bytes.is_empty() || (self.held[at].is_none() && self.parse(&mut input, cx)) {
+            return;
+        }
+        let held = self.held[at]
+            .get_or_insert_with(|| Box::new(Held { offset: input.offset, backlog: Backlog::default() }));
+        let fits = held.backlog.size() + input.bytes.len() <= MAX_HELD && !held.is_overdue(cx);
+        if !fits || held.backlog.push(cx.time, input.bytes, &cx.shared.budget).is_err() {
+            self.release(input.direction, cx);
+            let patient = mem::replace(&mut cx.patient, false);
+            self.parse(&mut input, cx);
+            cx.patient = patient;
+        }
+    }
+
+    /// Returns false if the rest of `input` has to wait.
+    fn parse(&mut self, input: &mut Input, cx: &mut Context) -> bool {
+        while !input.bytes.is_empty() {
+            let flow = match &mut self.protocol {
+                Protocol::Http1(http1) => http1.read(input, cx),
+                Protocol::Http2(http2) => http2.read(input, cx),
+                Protocol::WebSocket { client, exchange } => read_websocket(exchange, *client, input, cx),
+                Protocol::Stdio(stdio) => stdio.read(input, cx),
+                Protocol::Over => Flow::Done,
+            };
+            match flow {
+                Flow::Done => break,
+                Flow::Wait => return false,
+                Flow::Switch(protocol) => {
+                    self.protocol = protocol;
+                    if self.is_over() {
+                        cx.skip(Skip::Connection);
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    /// Reads what `direction` holds, as far as it need not wait any longer.
+    fn retry(&mut self, direction: Direction, cx: &mut Context) {
+        let Some(held) = self.held[direction as usize].take() else { return };
+        let mut offset = held.offset;
+        let mut stuck = false;
+        for (time, bytes) in held.backlog.pieces() {
+            let mut input = Input { direction, offset, bytes };
+            // If not even the first byte can be read, keep the backlog rather than copy it.
+            stuck = offset == held.offset
+                && !cx.at(time, |cx| self.parse(&mut input, cx))
+                && input.offset == offset;
+            if stuck {
+                break;
+            }
+            cx.at(time, |cx| self.read(input, cx));
+            offset = offset.saturating_add(bytes.len() as u64);
+        }
+        if stuck {
+            self.held[direction as usize] = Some(held);
+        }
+    }
+
+    /// Reads all that `direction` holds.
+    fn release(&mut self, direction: Direction, cx: &mut Context) {
+        cx.offsets = self.offsets;
+        let patient = mem::replace(&mut cx.patient, false);
+        self.retry(direction, cx);
+        cx.patient = patient;
+    }
+
+    fn stop(&mut self, stop: Stop, cx: &mut Context) {
+        let client = self.client().unwrap_or(Direction::Sent);
+        self.release(client, cx);
+        self.release(client.reverse(), cx);
+        match mem::replace(&mut self.protocol, Protocol::Over) {
+            Protocol::Http1(http1) => http1.stop(stop, cx),
+            Protocol::Http2(http2) => http2.stop(stop, cx),
+            Protocol::WebSocket { client, mut exchange } => exchange.finish(stop.ending(client), cx),
+            Protocol::Stdio(stdio) => stdio.stop(stop, cx),
+            Protocol::Over => {}
+        }
+    }
+}
+
+impl Held {
+    fn is_overdue(&self, cx: &Context) -> bool {
+        self.backlog.pieces().next().is_some_and(|(since, _)| cx.time.since(since) >= MAX_WAIT)
+    }
+}
+
+fn read_websocket(
+    exchange: &mut Exchange,
+    client: Direction,
+    input: &mut Input,
+    cx: &mut Context,
+) -> Flow<Protocol> {
+    exchange.data(part_of(input.direction, client), input.take(usize::MAX), cx);
+    if exchange.has_said_goodbye(Part::Response) {
+        exchange.finish(Ending::ConnectionClosed, cx);
+    }
+    if exchange.is_kept() { Flow::Done } else { Flow::Switch(Protocol::Over) }
+}

@@ -1,0 +1,235 @@
+//! HTTP/1.0 and 1.1, seen from either end and from any point.
+
+mod head;
+mod length;
+mod message;
+mod pairing;
+mod recovery;
+
+use std::mem;
+
+use overhear_model::chunk::Direction;
+use overhear_model::http::{Ending, ExchangeId, Incomplete, Part};
+
+pub use self::head::starts_message;
+use self::head::{Head, Progress};
+use self::length::Length;
+use self::pairing::{Kind, Pairing};
+use crate::connection::Protocol;
+use crate::context::{Context, Flow, Input};
+use crate::detect::{self, Turns};
+use crate::exchange::{Exchange, Stop, part_of};
+use crate::http2::Http2;
+
+#[derive(Default)]
+pub struct Http1 {
+    /// Unknown until the first head.
+    client: Option<Direction>,
+    halves: [Half; 2],
+    pairing: Pairing,
+    /// The exchange whose request body is arriving.
+    uploading: Option<ExchangeId>,
+    /// It has asked whether to send that body, and sent none of it.
+    expecting: bool,
+    /// The exchange whose response body is arriving.
+    answering: Option<Box<Exchange>>,
+    /// That body's framing was found again by a search.
+    resumed: bool,
+    turns: Turns,
+}
+
+/// One direction.
+#[derive(Default)]
+struct Half {
+    state: State,
+    head: Head,
+    /// Bytes that nobody wanted, since the last head.
+    unwanted: u64,
+    /// A skip has been asked for since then.
+    skipping: bool,
+}
+
+#[derive(Default)]
+enum State {
+    /// Where the next message starts is not known. A `head` that has begun is a guess.
+    #[default]
+    Searching,
+    Between,
+    Body(Length),
+}
+
+impl Http1 {
+    pub fn read(&mut self, input: &mut Input, cx: &mut Context) -> Flow<Protocol> {
+        let direction = input.direction;
+        if self.client.is_none()
+            && let Some(protocol) = detect::other_protocol(input, &self.turns, cx)
+        {
+            return Flow::Switch(protocol);
+        }
+        while !input.bytes.is_empty() {
+            let flow = match self.half(direction).state {
+                State::Body(_) => self.read_body(input, cx),
+                State::Searching | State::Between => self.read_head(input, cx),
+            };
+            if !matches!(flow, Flow::Done) {
+                return flow;
+            }
+        }
+        if self.client.is_none() && self.turns.exhausted_by(direction) {
+            return Flow::Switch(Protocol::Over);
+        }
+        self.consider_skip(input, cx);
+        Flow::Done
+    }
+
+    pub fn stop(mut self, stop: Stop, cx: &mut Context) {
+        let Some(client) = self.client else { return };
+        if let Some(mut exchange) = self.answering.take() {
+            let until_close = matches!(self.half(client.reverse()).state, State::Body(Length::UntilClose));
+            if until_close && [stop.by.ok(), stop.last].contains(&Some(client.reverse())) {
+                exchange.end(Part::Response, cx);
+            }
+            exchange.finish(stop.ending(client), cx);
+        }
+        self.pairing.finish_all(stop.ending(client), cx);
+    }
+
+    /// Returns whether an exchange is still in doubt.
+    pub fn expire(&mut self, cx: &mut Context) -> bool {
+        self.answering.as_mut().is_some_and(|exchange| exchange.expire(cx))
+    }
+
+    pub fn client(&self) -> Option<Direction> {
+        self.client
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.answering.is_some() || self.pairing.waiting() > 0
+    }
+
+    fn read_head(&mut self, input: &mut Input, cx: &mut Context) -> Flow<Protocol> {
+        let direction = input.direction;
+        let guessed = matches!(self.half(direction).state, State::Searching);
+        if self.half(direction).head.is_empty() {
+            if guessed {
+                let skipped = input.take(head::search(input.bytes));
+                self.pass_over(direction, skipped);
+            } else {
+                input.take(input.bytes.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+            }
+        }
+        if input.bytes.is_empty() {
+            return Flow::Done;
+        }
+        if cx.patient && self.must_wait(input) {
+            return Flow::Wait;
+        }
+        let mut head = mem::take(&mut self.half(direction).head);
+        let was_empty = head.is_empty();
+        let (time, offset) = if was_empty { (cx.time, input.offset) } else { (head.time, head.offset) };
+        let (bytes, cut) = match head.read(input, guessed, cx) {
+            Progress::Whole(head::PREFACE) => {
+                self.pairing.finish_all(Ending::Unknown(Incomplete::BytesLost), cx);
+                self.drop_response(Incomplete::BytesLost, cx);
+                return Flow::Switch(Protocol::Http2(Http2::after_preface_line(direction, cx)));
+            }
+            Progress::Whole(bytes) => (bytes, None),
+            Progress::Cut(bytes, cause) => (bytes, Some(cause)),
+            Progress::Partial => {
+                self.half(direction).head = head;
+                return Flow::Done;
+            }
+            Progress::Invalid if guessed => {
+                self.pass_over(direction, input.take(was_empty.into()));
+                return Flow::Done;
+            }
+            Progress::Invalid => {
+                self.derail(direction, Incomplete::Malformed, cx);
+                return Flow::Done;
+            }
+        };
+        let Some(parsed) = head::parse(bytes) else {
+            self.derail(direction, cut.unwrap_or(Incomplete::Malformed), cx);
+            return Flow::Done;
+        };
+        let fault = cut.or((!parsed.whole).then_some(Incomplete::Malformed));
+        self.begin(message::Message { direction, time, offset, parsed, fault }, cx)
+    }
+
+    /// Whether the head that `input` starts or continues has overtaken the other direction.
+    fn must_wait(&mut self, input: &Input) -> bool {
+        let is_response = match self.client {
+            Some(client) => input.direction != client,
+            None => self.half(input.direction).head.is_response(input.bytes),
+        };
+        if !is_response {
+            // What follows a request to change protocols depends on the answer.
+            return self
+                .pairing
+                .newest()
+                .is_some_and(|last| matches!(last.kind, Kind::Connect | Kind::Upgrade));
+        }
+        let Some(oldest) = self.pairing.oldest() else {
+            self.pairing.note_early_response();
+            return true;
+        };
+        self.uploading == Some(oldest.exchange.id())
+            && oldest.exchange.wants(Part::Request)
+            && !self.expecting
+    }
+
+    fn read_body(&mut self, input: &mut Input, cx: &mut Context) -> Flow<Protocol> {
+        let direction = input.direction;
+        let part = self.part(direction);
+        let State::Body(length) = &mut self.half(direction).state else { return Flow::Done };
+        let (content, done) = (length.read(input), length.is_done());
+        let until_close = matches!(length, Length::UntilClose);
+        let Ok(content) = content else {
+            self.derail(direction, Incomplete::Malformed, cx);
+            return Flow::Done;
+        };
+        self.expecting &= part == Part::Response;
+        match self.exchange(part) {
+            Some(_) if content.is_empty() => {}
+            Some(exchange) => exchange.data(part, content, cx),
+            None if until_close => return Flow::Switch(Protocol::Over),
+            None => self.half(direction).unwanted += content.len() as u64,
+        }
+        if done {
+            self.end_body(direction, cx);
+        }
+        Flow::Done
+    }
+
+    fn end_body(&mut self, direction: Direction, cx: &mut Context) {
+        let part = self.part(direction);
+        *self.half(direction) = Half { state: State::Between, ..Half::default() };
+        if let Some(exchange) = self.exchange(part) {
+            exchange.end(part, cx);
+        }
+        match part {
+            Part::Request => (self.uploading, self.expecting) = (None, false),
+            Part::Response => (self.answering, self.resumed) = (None, false),
+        }
+    }
+
+    /// The exchange whose `part` is arriving, if it is kept.
+    fn exchange(&mut self, part: Part) -> Option<&mut Exchange> {
+        let exchange = match part {
+            Part::Response => self.answering.as_mut(),
+            Part::Request => {
+                let newest = self.pairing.newest().map(|pending| &mut pending.exchange);
+                newest.or(self.answering.as_mut()).filter(|exchange| Some(exchange.id()) == self.uploading)
+            }
+        };
+        exchange.map(Box::as_mut).filter(|exchange| exchange.is_kept())
+    }
+
+    fn half(&mut self, direction: Direction) -> &mut Half {
+        &mut self.halves[direction as usize]
+    }
+
+    fn part(&self, direction: Direction) -> Part {
+        part_of(direction, self.client.unwrap_or(direction))
+    }
+}

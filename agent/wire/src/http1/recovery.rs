@@ -1,0 +1,166 @@
+//! HTTP/1 bytes that are not read: lost, malformed, or skipped at our request.
+
+use overhear_model::chunk::{Direction, Skip};
+use overhear_model::http::{Ending, Incomplete, Part};
+
+use super::head::Head;
+use super::length::{Chunked, Length, Seen};
+use super::{Half, Http1, State};
+use crate::context::{Context, Input, WORTH_SKIPPING};
+use crate::detect::{self, Turns};
+
+impl Http1 {
+    pub fn gap(&mut self, direction: Direction, len: Option<u64>, cx: &mut Context) {
+        let part = self.part(direction);
+        if self.client.is_none() {
+            let half = self.half(direction);
+            (half.head, half.unwanted) = (Head::default(), half.unwanted.saturating_add(len.unwrap_or(0)));
+            self.turns = Turns::default();
+            return self.pairing.miss_request(false);
+        }
+        if let Some(exchange) = self.exchange(part) {
+            exchange.gap(part, len, cx);
+        }
+        self.expecting &= part == Part::Response;
+        let half = self.half(direction);
+        if let State::Body(length) = &mut half.state
+            && length.pass(len)
+        {
+            if length.is_done() {
+                self.end_body(direction, cx);
+            }
+            return;
+        }
+        // Whether the gap is known to reach into a message that had not begun, or only just.
+        let overruns = len.is_some() && matches!(half.state, State::Between | State::Body(Length::Exact(_)));
+        let asked = half.skipping && !overruns;
+        match part {
+            Part::Request => self.lose_request(direction, overruns, Incomplete::BytesLost, cx),
+            Part::Response if len.is_some() && self.can_resume(direction) => self.resume(direction, cx),
+            Part::Response => {
+                self.drop_response(Incomplete::BytesLost, cx);
+                self.pairing.lose_responses(asked, Incomplete::BytesLost, cx);
+                self.search(direction);
+            }
+        }
+    }
+
+    /// Gives up on the message that is arriving in `direction`, and searches for the next.
+    pub(super) fn derail(&mut self, direction: Direction, cause: Incomplete, cx: &mut Context) {
+        let part = self.part(direction);
+        let searching = matches!(self.half(direction).state, State::Searching);
+        match self.exchange(part) {
+            Some(exchange) => exchange.fail(part, cause, cx),
+            None if searching => return,
+            None => cx.count_skipped(),
+        }
+        match part {
+            Part::Request => self.lose_request(direction, false, cause, cx),
+            Part::Response => {
+                self.drop_response(cause, cx);
+                self.pairing.lose_responses(false, cause, cx);
+                self.search(direction);
+            }
+        }
+    }
+
+    /// Notes bytes that a search has passed over.
+    pub(super) fn pass_over(&mut self, direction: Direction, bytes: &[u8]) {
+        if bytes.trim_ascii().is_empty() || detect::is_proxy_header(bytes) {
+            return;
+        }
+        self.half(direction).unwanted += bytes.len() as u64;
+        if self.client == Some(direction.reverse()) {
+            self.pairing.miss_response();
+        }
+    }
+
+    /// Once the client is known, so is the meaning of what came before the first head.
+    pub(super) fn review_start(&mut self, client: Direction) {
+        if self.half(client).unwanted > 0 {
+            self.pairing.miss_request(true);
+        }
+        if self.half(client.reverse()).unwanted > 0 {
+            self.pairing.miss_response();
+        }
+    }
+
+    /// Finishes the exchange whose response is arriving.
+    pub(super) fn drop_response(&mut self, cause: Incomplete, cx: &mut Context) {
+        if let Some(mut exchange) = self.answering.take() {
+            exchange.finish(Ending::Unknown(cause), cx);
+        }
+        if let Some(client) = self.client.filter(|_| self.resumed) {
+            self.search(client.reverse());
+        }
+        self.resumed = false;
+    }
+
+    /// Asks the source to stop copying bytes that nobody wants. `input` has been read to its end.
+    ///
+    /// A skip ends at an offset that is already fixed, so it is as safe late as at once.
+    pub(super) fn consider_skip(&mut self, input: &Input, cx: &mut Context) {
+        let direction = input.direction;
+        let part = self.part(direction);
+        let half = &self.halves[direction as usize];
+        if half.skipping || half.unwanted == 0 {
+            return;
+        }
+        let skip = match half.state {
+            State::Body(Length::Exact(remaining)) if remaining >= WORTH_SKIPPING => {
+                Skip::Until { direction, offset: input.offset.saturating_add(remaining) }
+            }
+            State::Body(Length::Exact(_)) => return,
+            _ if half.unwanted >= WORTH_SKIPPING && self.is_others_turn_next(part) => {
+                Skip::UntilReply { direction, other_offset: cx.offsets[direction.reverse() as usize] }
+            }
+            _ => return,
+        };
+        self.half(direction).skipping = true;
+        cx.skip(skip);
+    }
+
+    /// Whether the other end must write before the next message of this part can begin.
+    fn is_others_turn_next(&self, part: Part) -> bool {
+        let waiting = usize::from(part == Part::Request);
+        self.client.is_none() || (self.pairing.waiting() == waiting && !self.pairing.is_pipelined())
+    }
+
+    fn lose_request(&mut self, client: Direction, hides_next: bool, cause: Incomplete, cx: &mut Context) {
+        if let Some(exchange) = self.exchange(Part::Request) {
+            exchange.fail(Part::Request, cause, cx);
+        }
+        // A request in the gap would have ended the response that a search is following.
+        if self.resumed {
+            self.drop_response(cause, cx);
+        }
+        (self.uploading, self.expecting) = (None, false);
+        self.pairing.miss_request(hides_next);
+        self.search(client);
+    }
+
+    /// Whether what follows a gap is still this stream of messages: the client has not spoken since.
+    fn can_resume(&self, server: Direction) -> bool {
+        let client = &self.halves[server.reverse() as usize];
+        matches!(self.halves[server as usize].state, State::Body(Length::Chunked(_)))
+            && matches!(client.state, State::Between)
+            && client.head.is_empty()
+            && self.pairing.waiting() == 0
+            && !self.pairing.is_pipelined()
+            && self.answering.as_ref().is_some_and(|exchange| exchange.wants(Part::Response))
+    }
+
+    fn resume(&mut self, server: Direction, cx: &Context) {
+        self.half(server).state = State::Body(Length::Chunked(Chunked::Searching(Seen::Nothing)));
+        self.resumed = true;
+        self.pairing.miss_response();
+        if let Some(exchange) = &mut self.answering {
+            exchange.doubt(cx.time);
+        }
+    }
+
+    fn search(&mut self, direction: Direction) {
+        let half = self.half(direction);
+        *half = Half { skipping: half.skipping, ..Half::default() };
+    }
+}
