@@ -2,13 +2,11 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
-#include <fcntl.h>
 #include <getopt.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
-#include <poll.h>
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
@@ -18,7 +16,7 @@
 
 static const char *model = "gpt-4o";
 static int calls = 1, threads = 1, prompt_size = 64, piece = 1 << 30;
-static int ex, nonblocking, partial, peek, reconnect, clear, abandon, stepwise, sandbox;
+static int ex, retry, partial, peek, reconnect, clear, abandon, stepwise, sandbox;
 
 static const struct option OPTIONS[] = {
     {"model", required_argument, NULL, 'm'},
@@ -27,8 +25,8 @@ static const struct option OPTIONS[] = {
     {"size", required_argument, NULL, 's'},    // of the prompt
     {"piece", required_argument, NULL, 'p'},   // the most bytes in one read or write
     {"ex", no_argument, &ex, 1},               // SSL_read_ex and SSL_write_ex
-    {"nonblocking", no_argument, &nonblocking, 1},
-    {"partial", no_argument, &partial, 1},
+    {"retry", no_argument, &retry, 1},         // the socket seems full at every third record
+    {"partial", no_argument, &partial, 1},     // a write may return after one record
     {"peek", no_argument, &peek, 1},           // before each read
     {"reconnect", no_argument, &reconnect, 1}, // for each call
     {"clear", no_argument, &clear, 1},         // by SSL_clear, not SSL_free
@@ -43,10 +41,11 @@ static struct sockaddr_in server = {.sin_family = AF_INET};
 // Reported, so that a test knows that its case came about.
 static _Atomic int short_writes, retried_writes, reused_objects;
 
-static void await(SSL *ssl, int result) {
-    int error = SSL_get_error(ssl, result);
-    if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) errx(1, "TLS error %d", error);
-    poll(&(struct pollfd){SSL_get_fd(ssl), error == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, 0}, 1, -1);
+static long refuse_some_writes(BIO *bio, int operation, const char *, size_t, int, long, int result, size_t *) {
+    static _Atomic int writes;
+    if (operation != BIO_CB_WRITE || ++writes % 3) return result;
+    BIO_set_retry_write(bio);
+    return -1;
 }
 
 static size_t transfer(SSL *ssl, char *bytes, size_t size, int writing) {
@@ -61,8 +60,8 @@ static size_t transfer(SSL *ssl, char *bytes, size_t size, int writing) {
             short_writes += writing && count < size;
             return count;
         }
-        retried_writes += writing;
-        await(ssl, result);
+        if (SSL_get_error(ssl, result) != SSL_ERROR_WANT_WRITE) errx(1, "TLS error");
+        retried_writes++;
     }
 }
 
@@ -85,11 +84,10 @@ static SSL *connect_anew(SSL *old) {
 
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (nonblocking) setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){4096}, sizeof(int));
     if (connect(fd, (struct sockaddr *)&server, sizeof server)) err(1, "connect");
     SSL_set_fd(ssl, fd);
     if (SSL_connect(ssl) != 1) errx(1, "handshake");
-    if (nonblocking) fcntl(fd, F_SETFL, O_NONBLOCK);
+    if (retry) BIO_set_callback_ex(SSL_get_wbio(ssl), refuse_some_writes);
     return ssl;
 }
 

@@ -15,7 +15,9 @@ pub use clients::{
 pub use download::assert_download_is_skipped;
 pub use isolation::{Cgroup, PrivateLibssl, in_guest, in_private_mounts, in_private_network, run_in_guest};
 pub use observer::{Metrics, Observed, Observer, Session, overhear, overhear_path};
-pub use overhear_machine::{CommandExt, Guest, Kernel, Node, Python, Running, cached, conda, project_dir};
+pub use overhear_machine::{
+    CommandExt, Guest, Kernel, Node, Python, Running, bun, cached, conda, go, project_dir,
+};
 pub use overhear_mock::{DUMMY_KEY, Entry, Ledger, Mock, Options as MockOptions, Usage};
 pub use process::{Ended, Process, breakpoints, descendants, free_port, wait_until, wrap};
 pub use receiver::{Export, Receiver};

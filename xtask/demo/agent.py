@@ -57,7 +57,7 @@ def run(model: str, instructions: str, question: str, tools: list[Tool]) -> str:
             return message.content or ""
         for call in message.tool_calls:
             name, arguments = call.function.name, call.function.arguments
-            result = by_name[name](**json.loads(arguments))
+            result = by_name[name](json.loads(arguments)["query"])
             messages += [
                 {
                     "role": "assistant",

@@ -21,11 +21,15 @@ macro_rules! tasks {
 // Declared outside the macro, where rustfmt finds them.
 mod demo;
 mod guest;
+mod lint;
 mod packages;
+mod runtimes;
 mod test;
 
 tasks! {
     demo: Demo,
     test: Test,
+    lint: Lint,
     guest: Guest,
+    runtimes: Runtimes,
 }

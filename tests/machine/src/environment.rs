@@ -31,6 +31,16 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(dir.join("prefix"))
 }
 
+/// The `go` program, with `gofmt` beside it.
+pub fn go() -> Result<PathBuf> {
+    Ok(conda("go", &["go-nocgo=1.26.3"])?.join("bin/go"))
+}
+
+/// The `bun` program.
+pub fn bun() -> Result<PathBuf> {
+    Ok(Node::named("bun")?.dir.join("node_modules/@oven/bun-linux-x64/bin/bun"))
+}
+
 impl Python {
     pub fn named(name: &str) -> Result<Self> {
         let requirements = recipe_file(name, "txt");

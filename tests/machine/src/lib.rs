@@ -9,7 +9,7 @@ mod process;
 use std::path::Path;
 
 pub use cache::{cache_dir, cached};
-pub use environment::{Node, Python, conda};
+pub use environment::{Node, Python, bun, conda, go};
 pub use guest::Guest;
 pub use kernel::Kernel;
 pub use process::{CommandExt, Running, is_root};

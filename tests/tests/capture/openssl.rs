@@ -16,7 +16,7 @@ fn peeked_bytes_count_once() -> Result<()> {
 #[test]
 fn partial_writes() -> Result<()> {
     for api in ["", "--ex"] {
-        let report = observe(&format!("--size 150000 --nonblocking --partial {api}"))?;
+        let report = observe(&format!("--size 150000 --partial --retry {api}"))?;
         assert!(report["short_writes"].as_u64() > Some(0), "{report}");
     }
     Ok(())
@@ -25,7 +25,7 @@ fn partial_writes() -> Result<()> {
 #[test]
 fn retried_writes() -> Result<()> {
     for api in ["", "--ex"] {
-        let report = observe(&format!("--size 300000 --nonblocking {api}"))?;
+        let report = observe(&format!("--size 300000 --retry {api}"))?;
         assert!(report["retried_writes"].as_u64() > Some(0), "{report}");
     }
     Ok(())
