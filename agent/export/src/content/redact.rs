@@ -115,7 +115,6 @@ impl Patterns {
             (shaped.join("|"), KEY.to_owned()),
             // Not inside a word such as "task-", but also after an escaped line break.
             (r"(?-u:(\b|_|\\[nrt])sk(?:-[\w-]{16,}|_[[:alnum:]]{24,}))".to_owned(), format!("${{1}}{KEY}")),
-            (r"(?i-u:(bearer +)[\w.~+/=-]{16,})".to_owned(), format!("${{1}}{KEY}")),
             (r#"://[^\s/:@"]*:[^\s/"]+@"#.to_owned(), format!("://{KEY}@")),
             (
                 format!(
@@ -123,6 +122,7 @@ impl Patterns {
                 ),
                 format!("${{1}}${{2}}{KEY}"),
             ),
+            (r"(?i-u:(bearer +)[\w.~+/=-]{16,})".to_owned(), format!("${{1}}{KEY}")),
             (format!(r"[{LETTER}._%+-]+@(?:[{LETTER}-]+\.)+[A-Za-z]{{2,}}"), EMAIL.to_owned()),
         ];
         Self {

@@ -2,7 +2,7 @@
 //!
 //! opentelemetry-otlp retries with backoff and honours `Retry-After`, but it tells of retries and partial success
 //! only in its log, and of a final failure only in words. So this module listens to that log, which also keeps
-//! the receivers' answers out of ours. The tests in `tests/otlp.rs` hold the names that it relies on.
+//! the receivers' answers out of ours. The tests in `tests/export/otlp.rs` hold the names that it relies on.
 
 use std::pin::pin;
 
@@ -31,8 +31,12 @@ impl From<OTelSdkError> for Failure {
         let text = error.to_string();
         if let Some((_, status)) = text.split_once("gRPC code: ") {
             // Only a status made on our side has a cause after it.
-            return match status.rsplit_once(": ") {
-                Some((_, cause)) => Self::Connection(cause.to_owned()),
+            return match status.split_once(": ") {
+                Some((_, causes)) => {
+                    let mut causes: Vec<_> = causes.split(": ").collect();
+                    causes.dedup();
+                    Self::Connection(causes[causes.len().saturating_sub(2)..].join(": "))
+                }
                 None => Self::Grpc(status.to_owned()),
             };
         }

@@ -1,0 +1,12 @@
+//! Tests of the public interface, on real files and sockets.
+
+mod content;
+mod dialects;
+mod file;
+mod fixtures;
+mod metrics;
+mod otlp;
+mod read;
+mod receiver;
+mod sample;
+mod settings;
