@@ -15,6 +15,8 @@ pub struct Abi {
     arguments: &'static [Register],
     /// One bit for each register that a call may change.
     pub(super) scratch: u32,
+    /// A function that is known to return its first argument. Compilers rely on that of `memcpy`.
+    pub(super) memcpy: Option<u64>,
 }
 
 impl Abi {
@@ -22,19 +24,24 @@ impl Abi {
     pub const RESULT: Register = 0;
 
     pub fn c(arch: Arch) -> Self {
-        match arch {
-            Arch::X86_64 => Self { arch, arguments: &[7, 6, 2, 1, 8, 9], scratch: 0b1111_1100_0111 },
-            Arch::Arm64 => Self { arch, arguments: &[0, 1, 2, 3, 4, 5, 6, 7], scratch: 0x4007_ffff },
-        }
+        let (arguments, scratch): (&[_], _) = match arch {
+            Arch::X86_64 => (&[7, 6, 2, 1, 8, 9], 0b1111_1100_0111),
+            Arch::Arm64 => (&[0, 1, 2, 3, 4, 5, 6, 7], 0x4007_ffff),
+        };
+        Self { arch, arguments, scratch, memcpy: None }
     }
 
     /// Go's `ABIInternal`, in which a call keeps only the stack pointer.
     pub fn go(arch: Arch) -> Self {
-        let scratch = !(1 << arch.stack_pointer());
+        let abi = Self { scratch: !(1 << arch.stack_pointer()), ..Self::c(arch) };
         match arch {
-            Arch::X86_64 => Self { arch, arguments: &[0, 3, 1, 7, 6, 8], scratch },
-            Arch::Arm64 => Self { scratch, ..Self::c(arch) },
+            Arch::X86_64 => Self { arguments: &[0, 3, 1, 7, 6, 8], ..abi },
+            Arch::Arm64 => abi,
         }
+    }
+
+    pub fn with_memcpy(self, memcpy: Option<u64>) -> Self {
+        Self { memcpy, ..self }
     }
 
     /// Where an argument is at a function's entry.

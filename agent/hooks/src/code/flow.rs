@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::state::State;
-use super::{Abi, Flow, Instruction, Location, Place, Trap, Value};
+use super::{Abi, Flow, Instruction, Location, Place, Value};
 use crate::elf::Image;
 
 /// Every instruction that a call can reach before it returns: cold parts and tail calls too.
@@ -189,9 +189,8 @@ fn block_starts(image: &Image<'_>, bounds: Range<u64>) -> Option<Vec<u64>> {
             return Some(starts);
         }
         let instruction = Instruction::decode(image, address)?;
-        let idle = instruction.writes == 0 && !instruction.stores && instruction.trap == Trap::Refused;
         // Padding is no block.
-        if reached || !(idle && instruction.flow == Flow::Next) {
+        if reached || !instruction.is_idle() {
             starts.extend((!reached).then_some(address));
             reached = matches!(instruction.flow, Flow::Next | Flow::Call(_) | Flow::Branch(_));
         }

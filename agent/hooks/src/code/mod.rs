@@ -96,6 +96,11 @@ impl Instruction {
         self.address + u64::from(self.len)
     }
 
+    /// Whether it is padding or a hint.
+    fn is_idle(&self) -> bool {
+        self.flow == Flow::Next && self.trap == Trap::Refused && self.writes == 0 && !self.stores
+    }
+
     pub fn changes(&self, register: Register) -> bool {
         self.writes & 1 << register != 0
     }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use memchr::memmem;
 
-use super::{Arch, Flow, Function, Location, Place, Value};
+use super::{Arch, Assign, Flow, Function, Instruction, Location, Place, Source, Value};
 use crate::elf::{Image, Region};
 
 /// For each set of addresses, the functions that load one of them. It takes one pass over the code.
@@ -44,7 +44,7 @@ pub fn referring_functions<const N: usize>(
 /// The functions that call `callee` from close by, as those of its own source file do.
 pub fn callers_near(image: &Image<'_>, callee: u64) -> Vec<Function> {
     let is_call = |address: u64| {
-        super::Instruction::decode(image, address).is_some_and(|it| it.flow == Flow::Call(Some(callee)))
+        Instruction::decode(image, address).is_some_and(|it| it.flow == Flow::Call(Some(callee)))
     };
     let opens_call = |&address: &u64| match (image.arch, image.code_at(address)) {
         (Arch::X86_64, Some([0xe8, ..])) | (Arch::Arm64, Some([_, _, _, 0x94..=0x97, ..])) => {
@@ -57,16 +57,30 @@ pub fn callers_near(image: &Image<'_>, callee: u64) -> Vec<Function> {
     starts.into_iter().filter_map(|start| Function::trace(image, start)).collect()
 }
 
-/// Whether a function that keeps a frame pointer starts at `address`.
+/// Whether a function that sets up a frame starts at `address`.
 pub(super) fn is_prologue(image: &Image<'_>, address: u64) -> bool {
-    // What ends a function: padding, `ret`, `ud2`, a jump, or a call that never returns.
-    let follows_end = || {
-        let before = image.code_at(address.wrapping_sub(5)).and_then(<[u8]>::first_chunk::<5>);
-        matches!(before, Some([.., 0xcc | 0xc3] | [.., 0x0f, 0x0b] | [.., 0xeb, _] | [0xe8 | 0xe9, ..]))
-    };
-    image.arch == Arch::X86_64
-        && image.code_at(address).is_some_and(|code| code.starts_with(PROLOGUE))
-        && (address.is_multiple_of(16) || follows_end())
+    match image.arch {
+        Arch::X86_64 => {
+            // What ends a function: padding, `ret`, `ud2`, a jump, or a call that never returns.
+            let follows_end = || {
+                let before = image.code_at(address.wrapping_sub(5)).and_then(<[u8]>::first_chunk::<5>);
+                matches!(
+                    before,
+                    Some([.., 0xcc | 0xc3] | [.., 0x0f, 0x0b] | [.., 0xeb, _] | [0xe8 | 0xe9, ..])
+                )
+            };
+            image.code_at(address).is_some_and(|code| code.starts_with(PROLOGUE))
+                && (address.is_multiple_of(16) || follows_end())
+        }
+        Arch::Arm64 => {
+            let stack = Place::Register(image.arch.stack_pointer());
+            let grows = |it: &Assign| matches!(it.source, Source::Offset(from, ..0) if from == stack && it.target == stack);
+            // Padding and the hints that guard a function's entry change nothing.
+            let ends = |it: Instruction| !matches!(it.flow, Flow::Next | Flow::Branch(_)) || it.is_idle();
+            Instruction::decode(image, address).is_some_and(|it| it.assigns.iter().flatten().any(grows))
+                && Instruction::decode(image, address.wrapping_sub(4)).is_some_and(ends)
+        }
+    }
 }
 
 /// `push rbp; mov rbp, rsp`.

@@ -163,6 +163,9 @@ impl State {
                 after.store(offset, 8, Value::Unknown);
             }
         }
+        if self.abi.memcpy.is_some() && instruction.flow == Flow::Call(self.abi.memcpy) {
+            after.registers[usize::from(Abi::RESULT)] = self.value(self.abi.argument(0));
+        }
         for assign in instruction.assigns.iter().flatten() {
             let value = self.evaluate(assign.source, assign.bytes);
             match assign.target {
