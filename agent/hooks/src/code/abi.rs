@@ -15,8 +15,8 @@ pub struct Abi {
     arguments: &'static [Register],
     /// One bit for each register that a call may change.
     pub(super) scratch: u32,
-    /// A function that is known to return its first argument. Compilers rely on that of `memcpy`.
-    pub(super) memcpy: Option<u64>,
+    /// An argument that is passed to nothing but `memcpy`, which returns it. Compilers rely on that.
+    pub(super) destination: Option<usize>,
 }
 
 impl Abi {
@@ -28,7 +28,7 @@ impl Abi {
             Arch::X86_64 => (&[7, 6, 2, 1, 8, 9], 0b1111_1100_0111),
             Arch::Arm64 => (&[0, 1, 2, 3, 4, 5, 6, 7], 0x4007_ffff),
         };
-        Self { arch, arguments, scratch, memcpy: None }
+        Self { arch, arguments, scratch, destination: None }
     }
 
     /// Go's `ABIInternal`, in which a call keeps only the stack pointer.
@@ -40,8 +40,8 @@ impl Abi {
         }
     }
 
-    pub fn with_memcpy(self, memcpy: Option<u64>) -> Self {
-        Self { memcpy, ..self }
+    pub fn copying_to(self, argument: usize) -> Self {
+        Self { destination: Some(argument), ..self }
     }
 
     /// Where an argument is at a function's entry.

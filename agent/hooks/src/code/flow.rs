@@ -119,6 +119,15 @@ impl Function {
         })
     }
 
+    /// What may run after `step`.
+    pub fn reachable(&self, step: &Step) -> impl Iterator<Item = &Step> {
+        let (mut pending, mut seen) = (step.successors.clone(), BTreeSet::new());
+        std::iter::from_fn(move || {
+            let address = std::iter::from_fn(|| pending.pop()).find(|&address| seen.insert(address))?;
+            self.steps.get(&address).inspect(|step| pending.extend(&step.successors))
+        })
+    }
+
     fn add(
         &mut self,
         image: &Image<'_>,

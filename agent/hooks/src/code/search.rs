@@ -155,6 +155,8 @@ fn arm64_references(code: Region<'_>, targets: &[RangeInclusive<u64>], found: &m
             pages[word as usize % 32] = (address & !0xfff).wrapping_add_signed(offset);
         } else if word & 0xffc0_0000 == 0x9100_0000 {
             let target = pages[(word >> 5) as usize % 32].wrapping_add((word >> 10 & 0xfff).into());
+            // GCC goes on from there to the constants that follow.
+            pages[word as usize % 32] = target;
             if targets.iter().any(|range| range.contains(&target)) && found.len() < MAX_REFERENCES {
                 found.push((address, target));
             }

@@ -1,6 +1,7 @@
 //! What is known of the registers and the stack at one instruction, on every path to it.
 
 use super::{Abi, Flow, Instruction, Place, Register, Source};
+use crate::site;
 
 /// Where a probe can read a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,8 +139,10 @@ impl State {
         if let Some((register, _)) = (0..).zip(self.registers).find(|(_, held)| held.equals(value, bytes)) {
             return Some(Location::Register(register));
         }
-        let slot = self.slots.iter().rfind(|slot| slot.value.equals(value, bytes))?;
-        Some(Location::Stack(slot.offset.checked_add(self.depth()?)?))
+        let depth = self.depth()?;
+        let slots = self.slots.iter().filter(|slot| slot.value.equals(value, bytes));
+        let mut locations = slots.map(|slot| Location::Stack(slot.offset.saturating_add(depth)));
+        locations.rfind(|&location| site::operand(self.abi.arch, location).is_some())
     }
 
     /// How many bytes the function has put on the stack.
@@ -162,9 +165,13 @@ impl State {
             for offset in (0..32).filter(|r| !frame.contains(r)).filter_map(|r| self.stack_offset(r, 0)) {
                 after.store(offset, 8, Value::Unknown);
             }
-        }
-        if self.abi.memcpy.is_some() && instruction.flow == Flow::Call(self.abi.memcpy) {
-            after.registers[usize::from(Abi::RESULT)] = self.value(self.abi.argument(0));
+            let first = self.value(self.abi.argument(0));
+            if let Some(Location::Register(buffer)) =
+                self.abi.destination.map(|index| self.abi.argument(index))
+                && first.pointer() == Some(Name(buffer.into()))
+            {
+                after.registers[usize::from(Abi::RESULT)] = first;
+            }
         }
         for assign in instruction.assigns.iter().flatten() {
             let value = self.evaluate(assign.source, assign.bytes);

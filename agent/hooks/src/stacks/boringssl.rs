@@ -49,23 +49,23 @@ fn is_write(function: &Function) -> bool {
 
 /// `SSL_read` calls `SSL_peek`, which calls `ssl_read_impl` and copies. Either may be inlined.
 fn read(plan: &mut Plan<'_>, library: &[Function]) -> Option<()> {
-    let fills =
+    let callee = |call: &Step| library.iter().find(|it| call.instruction.flow == Flow::Call(Some(it.entry)));
+    let is_impl =
         |it: &Function| reports(it, &[HANDSHAKE_FAILURE, UNINITIALIZED]) && !reports(it, &[BAD_LENGTH]);
-    let fillers: Vec<_> =
-        library.iter().filter(|it| fills(it)).map(|it| Flow::Call(Some(it.entry))).collect();
-    let is_fill = |function: &Function, call: &Step| {
-        fillers.contains(&call.instruction.flow) && function.passes_on(call, 0, 0)
-    };
-    let read = unique(library.iter().filter(|function| {
-        reports(function, &[SHOULD_NOT_HAVE_BEEN_CALLED])
-            && (fills(function) || function.calls().any(|call| is_fill(function, call)))
-    }))?;
-    match unique(read.calls().filter(|call| read.passes_on(call, 0, 1))) {
-        Some(copy) => plan.add(Probe::Received, read.copy_spot(copy, read.argument(0), &[])?),
-        None => {
-            let peek = unique(read.calls().filter(|call| is_fill(read, call) && read.passes_on(call, 1, 1)))?;
-            plan.transfer_at(Probe::EnterRead, read, peek, &[0, 1])
-        }
+    let fills = |it: &Function| is_impl(it) || it.calls().filter_map(callee).any(is_impl);
+    let readers = library.iter().filter(|it| reports(it, &[SHOULD_NOT_HAVE_BEEN_CALLED])).filter_map(|it| {
+        let copies = |call: &Step| it.passes_on(call, 0, 1) && fills(it);
+        let peeks = |call: &Step| {
+            it.passes_on(call, 0, 0) && it.passes_on(call, 1, 1) && callee(call).is_some_and(fills)
+        };
+        let call = unique(it.calls().filter(|call| copies(call)))
+            .or_else(|| unique(it.calls().filter(|call| peeks(call))))?;
+        // Unlike `SSL_peek`, it then notes that the bytes are gone.
+        it.reachable(call).any(|step| step.instruction.stores).then_some((it, call, copies(call)))
+    });
+    match unique(readers)? {
+        (read, copy, true) => plan.add(Probe::Received, read.copy_spot(copy, read.argument(0), &[])?),
+        (read, peek, false) => plan.transfer_at(Probe::EnterRead, read, peek, &[0, 1]),
     }
 }
 

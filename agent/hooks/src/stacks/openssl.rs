@@ -3,7 +3,7 @@
 use overhear_ebpf_common::Probe;
 
 use super::{Plan, named, reports, unique};
-use crate::code::{Flow, Function, Spot, Step, Value, callers_near, referring_functions};
+use crate::code::{Abi, Flow, Function, Spot, Step, Value, callers_near, referring_functions};
 use crate::elf::{Image, Symbol};
 use crate::{Hooks, Stack, Unobservable};
 
@@ -80,15 +80,15 @@ fn stripped(plan: &mut Plan<'_>) -> Option<()> {
 /// Every read passes it, and it costs one trap where an entry and an exit cost three.
 fn record_copies(image: &Image<'_>, candidates: &[Function]) -> Option<Vec<Spot>> {
     // Being in the method table, it has the arguments that the source gives it.
-    let function = unique(candidates.iter().filter(|it| !image.pointers_to(it.entry).is_empty()))?;
-    let advances = |it: &Function, call: &Step| it.passed(call, 0).advances(it.argument(3));
-    let memcpy = function.calls().find(|call| advances(function, call))?.instruction.flow;
-    let calls_memcpy = |call: &&Step| call.instruction.flow == memcpy;
-    let abi = function.abi.with_memcpy(if let Flow::Call(callee) = memcpy { callee } else { None });
-    let function = Function::trace_with(image, function.entry, abi, |address| image.bounds(address))?;
+    let entry = unique(candidates.iter().map(|it| it.entry).filter(|&it| !image.pointers_to(it).is_empty()))?;
+    let function =
+        Function::trace_with(image, entry, Abi::c(image.arch).copying_to(3), |it| image.bounds(it))?;
+    let advances = |call: &Step| function.passed(call, 0).advances(function.argument(3));
     // The copy is in a loop, of which a compiler may make several versions.
     let (copies, others): (Vec<_>, Vec<_>) =
-        function.calls().partition(|call| advances(&function, call) || function.passes_on(call, 0, 3));
+        function.calls().partition(|call| advances(call) || function.passes_on(call, 0, 3));
+    let memcpy = copies.iter().find(|call| advances(call))?.instruction.flow;
+    let calls_memcpy = |call: &&Step| call.instruction.flow == memcpy;
     // The source has one more, for handshake fragments. Any further one is a version that was missed.
     let missed = memcpy != Flow::Call(None) && others.into_iter().filter(calls_memcpy).count() > 1;
     if missed || function.has_table || !copies.iter().all(calls_memcpy) {
