@@ -121,7 +121,9 @@ impl Exchange {
     /// Yields a `Response` with status 101, after which both parts are WebSocket frames.
     pub fn upgrade(&mut self, fields: Fields, cx: &mut Context) {
         self.respond(Some(101), fields, cx);
-        self.bodies = [Body::websocket(Part::Request), Body::websocket(Part::Response)];
+        for part in [Part::Request, Part::Response] {
+            self.with_body(part, cx, |body, _| body.upgrade(part));
+        }
     }
 
     pub fn data(&mut self, part: Part, bytes: &[u8], cx: &mut Context) {

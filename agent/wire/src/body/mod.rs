@@ -54,8 +54,11 @@ impl Body {
         Self::new(Decoder::new(fields), Framing::Undecided(Sniffer::new(status, fields.headers)))
     }
 
-    pub fn websocket(part: Part) -> Self {
-        Self::new(None, Framing::WebSocket(Box::new(websocket::Frames::new(part))))
+    /// What follows is WebSocket frames, unless the body is already over.
+    pub fn upgrade(&mut self, part: Part) {
+        if !self.ended {
+            *self = Self::new(None, Framing::WebSocket(Box::new(websocket::Frames::new(part))));
+        }
     }
 
     pub fn data(&mut self, bytes: &[u8], out: &mut Output) {

@@ -1,6 +1,6 @@
 //! Finds and collects the head of an HTTP/1 message.
 
-use httparse::{EMPTY_HEADER, Header, ParserConfig};
+use httparse::{EMPTY_HEADER, Error, Header, ParserConfig};
 use memchr::{memchr, memchr_iter};
 use overhear_model::http::Incomplete;
 use overhear_model::time::Time;
@@ -102,7 +102,9 @@ impl Head {
 
     /// Whether the head that `next` continues is a response's.
     pub fn is_response(&self, next: &[u8]) -> bool {
-        self.buffer.iter().chain(next).take(2).eq(b"HT")
+        let mut start = self.buffer.iter().chain(next);
+        // A request line ends in the same word, but without the space.
+        start.by_ref().take(7).eq(b"HTTP/1.") && start.nth(1) == Some(&b' ')
     }
 
     /// Whether the first line is valid as far as `next` continues it.
@@ -143,7 +145,7 @@ pub fn search(bytes: &[u8]) -> usize {
 
 /// Whether `bytes` start with the whole first line of a message.
 pub fn starts_message(bytes: &[u8]) -> bool {
-    may_start(bytes) && parse_with(bytes, &mut []).1.is_some()
+    may_start(bytes) && matches!(parse_with(bytes, &mut []), (Ok(()) | Err(Bad::Headers), Some(_)))
 }
 
 /// `None` if not even the first line is there.
@@ -180,8 +182,8 @@ fn parse_with<'a>(head: &'a [u8], slots: &mut [Header<'a>]) -> (Result<(), Bad>,
     };
     let result = match result {
         Ok(status) if status.is_complete() => Ok(()),
-        Err(_) if line.is_none() => Err(Bad::Line),
-        _ => Err(Bad::Headers),
+        Ok(_) | Err(Error::TooManyHeaders | Error::HeaderName | Error::HeaderValue) => Err(Bad::Headers),
+        Err(_) => Err(Bad::Line),
     };
     (result, line)
 }

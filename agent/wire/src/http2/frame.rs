@@ -1,7 +1,5 @@
 //! Splits one direction of HTTP/2 into frames, without buffering their payloads.
 
-use std::ops::RangeInclusive;
-
 use memchr::memchr;
 
 use crate::context::Input;
@@ -78,8 +76,8 @@ impl Frames {
         Self { state: State::Header { bytes: [0; HEADER_SIZE], filled: 0, searching: true }, wary: true }
     }
 
-    /// `None` when `input` is used up. A search accepts only frames of the `likely` streams.
-    pub fn next<'a>(&mut self, input: &mut Input<'a>, likely: &RangeInclusive<u32>) -> Option<Piece<'a>> {
+    /// `None` when `input` is used up. A search favours frames of streams that are `live`.
+    pub fn next<'a>(&mut self, input: &mut Input<'a>, live: &impl Fn(u32) -> bool) -> Option<Piece<'a>> {
         loop {
             match &mut self.state {
                 State::Preface(0) => self.state = State::BETWEEN,
@@ -91,7 +89,7 @@ impl Frames {
                 _ if input.bytes.is_empty() => return None,
                 State::Preface(remaining) => _ = input.take_of(remaining),
                 State::Header { .. } => {
-                    if let Some(piece) = self.read_header(input, likely) {
+                    if let Some(piece) = self.read_header(input, live) {
                         return Some(piece);
                     }
                 }
@@ -128,11 +126,16 @@ impl Frames {
         matches!(self.state, State::Header { filled: 0, searching: false, .. })
     }
 
+    /// Whether the bytes now passing may hold frames that go unseen.
+    pub fn is_suspect(&self) -> bool {
+        self.wary && !self.is_between()
+    }
+
     pub fn is_searching(&self) -> bool {
         matches!(self.state, State::Header { searching: true, .. })
     }
 
-    fn read_header(&mut self, input: &mut Input, likely: &RangeInclusive<u32>) -> Option<Piece<'static>> {
+    fn read_header(&mut self, input: &mut Input, live: &impl Fn(u32) -> bool) -> Option<Piece<'static>> {
         let State::Header { bytes, filled, searching } = &mut self.state else { return None };
         // A search looks for frames under 64 KiB, whose first byte is zero.
         if *searching && *filled == 0 {
@@ -145,7 +148,7 @@ impl Frames {
             return None;
         }
         let header = Header::parse(bytes);
-        if *searching && !header.is_found(input.bytes, likely) {
+        if *searching && !header.is_found(input.bytes, live) {
             let next = memchr(0, &bytes[1..]).map_or(HEADER_SIZE, |at| at + 1);
             bytes.copy_within(next.., 0);
             *filled -= next;
@@ -172,7 +175,7 @@ pub fn starts_with_frames(bytes: &[u8]) -> bool {
     let Some((header, rest)) = bytes.split_first_chunk() else { return false };
     let header = Header::parse(header);
     let after = rest.len().checked_sub(header.len as usize);
-    matches!(after, Some(0 | HEADER_SIZE..)) && header.is_found(rest, &super::ANY_STREAM)
+    matches!(after, Some(0 | HEADER_SIZE..)) && header.is_found(rest, &|_| true)
 }
 
 impl State {
@@ -222,7 +225,7 @@ impl Header {
     }
 
     /// Whether a search should take this, followed by `rest`, for a frame.
-    fn is_found(self, rest: &[u8], likely: &RangeInclusive<u32>) -> bool {
+    fn is_found(self, rest: &[u8], live: &impl Fn(u32) -> bool) -> bool {
         let ordinary = match self.kind {
             // Binary data is full of small integers, which read as empty frames.
             DATA | SETTINGS => self.len > 0 || self.flags == END_STREAM,
@@ -234,7 +237,8 @@ impl Header {
         ordinary
             && self.len < 1 << 16
             && self.is_valid(true)
-            && (self.stream == 0 || (self.stream % 2 == 1 && likely.contains(&self.stream)))
-            && next.is_none_or(|next| next.is_valid(true))
+            && (self.stream == 0 || (self.stream % 2 == 1 && self.stream < 1 << 24))
+            // A real header read from the wrong byte often passes for DATA of some other stream.
+            && next.map_or(self.kind != DATA || live(self.stream), |next| next.is_valid(true))
     }
 }

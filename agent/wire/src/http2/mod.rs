@@ -4,8 +4,6 @@ mod frame;
 mod hpack;
 mod streams;
 
-use std::ops::RangeInclusive;
-
 use overhear_model::chunk::{Direction, Skip};
 use overhear_model::http::{Ending, Incomplete, Part};
 use overhear_model::time::Time;
@@ -27,9 +25,6 @@ use crate::memory::{Buffer, Charge};
 /// The client's preface, and what is left of it after the part that reads as an HTTP/1 head.
 const PREFACE_LEN: u64 = 24;
 const PREFACE_TAIL_LEN: u64 = 6;
-
-/// The streams that a search accepts while it knows of none.
-const ANY_STREAM: RangeInclusive<u32> = 1..=1 << 24;
 
 /// Unwanted response bytes before a skip is worth the server's header table, which it costs.
 const WORTH_SKIPPING: u64 = 1 << 20;
@@ -129,9 +124,11 @@ impl Http2 {
     }
 
     pub fn stop(mut self, stop: Stop, cx: &mut Context) {
-        if let Some(client) = self.client {
-            self.streams.finish_after(0, stop.ending(client), cx);
+        let Some(client) = self.client else { return };
+        if self.half(client.reverse()).frames.is_suspect() {
+            self.streams.doubt(cx.time);
         }
+        self.streams.finish_after(0, stop.ending(client), cx);
     }
 
     /// Returns whether a stream is still in doubt.
@@ -171,12 +168,11 @@ impl Http2 {
             if cx.patient && !input.bytes.is_empty() && self.must_wait(direction) {
                 return false;
             }
-            let likely = self.streams.likely().unwrap_or(ANY_STREAM);
-            let half = self.half(direction);
+            let half = &mut self.halves[direction as usize];
             if half.frames.is_between() || half.frames.is_searching() {
                 half.time = cx.time;
             }
-            match half.frames.next(input, &likely) {
+            match half.frames.next(input, &|stream| self.streams.may_be_live(stream)) {
                 None => return true,
                 Some(Piece::Begin(header)) => {
                     half.offset = input.offset.saturating_sub(9);

@@ -1,7 +1,6 @@
 //! The streams of an HTTP/2 connection. Only those that the sink keeps take memory.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use overhear_model::chunk::Direction;
 use overhear_model::http::{Ending, Headers, Incomplete, Part, Protocol};
@@ -11,14 +10,16 @@ use super::hpack::Block;
 use crate::context::Context;
 use crate::exchange::{Exchange, Fields, Start};
 
-/// How far from the known streams a search accepts a frame's.
-const NEAR: u32 = 1 << 16;
+/// How far above the highest known stream the next few may lie.
+const NEAR: u32 = 64;
 
 #[derive(Default)]
 pub struct Streams {
     open: BTreeMap<u32, Stream>,
     /// The highest stream that the client is known to have opened.
     highest: u32,
+    /// The highest stream since then that was met without its request. A false frame can name any.
+    orphan: u32,
     /// Response bytes of ignored streams, since a stream was last kept.
     unwanted: u64,
     grpc_channel: bool,
@@ -42,14 +43,15 @@ struct Stream {
 
 impl Streams {
     pub fn insert(&mut self, id: u32, exchange: Box<Exchange>, websocket: bool) {
-        self.highest = id;
+        (self.highest, self.orphan) = (id, 0);
         if exchange.is_kept() {
             self.open.insert(id, Stream { exchange, websocket });
         }
     }
 
     pub fn head(&mut self, id: u32, part: Part, head: Head, cx: &mut Context) {
-        if part == Part::Request && self.is_new(id) && (head.client().is_some() || head.is_partial()) {
+        let opens = head.client().is_some() || (head.is_partial() && self.is_new(id));
+        if part == Part::Request && opens && id != self.orphan && !self.open.contains_key(&id) {
             return self.request(id, head, cx);
         }
         self.with(id, cx, |stream, cx| {
@@ -91,9 +93,13 @@ impl Streams {
     pub fn lose(&mut self, part: Part, cx: &mut Context) {
         self.open.retain(|_, Stream { exchange, .. }| {
             exchange.gap(part, None, cx);
-            exchange.doubt(cx.time);
             exchange.is_kept()
         });
+        self.doubt(cx.time);
+    }
+
+    pub fn doubt(&mut self, now: Time) {
+        self.open.values_mut().for_each(|stream| stream.exchange.doubt(now));
     }
 
     /// Returns whether a stream is still in doubt.
@@ -113,10 +119,9 @@ impl Streams {
         })
     }
 
-    /// The streams that frames are likely to name, once one is known.
-    pub fn likely(&self) -> Option<RangeInclusive<u32>> {
-        let oldest = self.open.first_key_value().map_or(self.highest, |(&id, _)| id);
-        (self.highest > 0).then(|| oldest.saturating_sub(NEAR)..=self.highest.saturating_add(NEAR))
+    /// Whether the stream is kept or among the newest, or nothing is known yet.
+    pub fn may_be_live(&self, id: u32) -> bool {
+        self.highest == 0 || self.open.contains_key(&id) || id.wrapping_sub(self.highest) <= NEAR
     }
 
     pub fn is_empty(&self) -> bool {
@@ -133,7 +138,7 @@ impl Streams {
     }
 
     fn is_new(&self, id: u32) -> bool {
-        id % 2 == 1 && id > self.highest
+        id % 2 == 1 && id > self.highest.max(self.orphan)
     }
 
     fn request(&mut self, id: u32, mut head: Head, cx: &mut Context) {
@@ -180,7 +185,7 @@ impl Streams {
         let Some(stream) = self.open.get_mut(&id) else {
             if self.is_new(id) {
                 cx.count_skipped();
-                self.highest = id;
+                self.orphan = id;
             }
             return false;
         };

@@ -2,4 +2,10 @@
 
 mod bodies;
 mod http1;
+mod http2;
+mod limits;
+mod properties;
+mod recovery;
+mod skips;
 mod support;
+mod websocket;

@@ -1,7 +1,10 @@
 //! Drives a `Wire` with both ends of a connection, and records what it yields.
 
+pub mod conversation;
 pub mod encode;
+pub mod h2;
 mod record;
+pub mod ws;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +58,7 @@ impl Session {
     /// The only exchange.
     #[track_caller]
     pub fn only(&self) -> &Seen {
-        assert_eq!(self.seen().len(), 1, "{:#?}", self.seen());
+        assert_eq!(self.seen().len(), 1, "{:?}", self.seen());
         &self.seen()[0]
     }
 }

@@ -66,7 +66,7 @@ impl Seen {
     /// The path, status and response body of an exchange that was seen whole.
     #[track_caller]
     pub fn summary(&self) -> (&str, u16, &str) {
-        assert!(!self.is_marked() && self.ending == Some(Ending::Complete), "{self:#?}");
+        assert!(!self.is_marked() && self.ending == Some(Ending::Complete), "{self:?}");
         (self.path.as_deref().unwrap_or("?"), self.status.unwrap_or(0), &self.response.body)
     }
 
