@@ -47,11 +47,10 @@ pub(crate) fn operand(arch: Arch, location: Location) -> Option<u16> {
     match (location, arch) {
         (Location::Register(register), Arch::X86_64) => Some(1 + X86_WORDS.get(usize::from(register))?),
         (Location::Register(register), Arch::Arm64) => Some(1 + u16::from(register)),
-        (Location::Stack(offset), _) if offset % 4 == 0 => u16::try_from(offset / 4)
+        (Location::Stack(offset), _) => u16::try_from(offset)
             .ok()?
             .checked_add(Cookie::STACK)
-            .filter(|operand| operand >> Cookie::OPERAND_BITS == 0),
-        (Location::Stack(_), _) => None,
+            .filter(|it| it >> Cookie::OPERAND_BITS == 0),
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Function {
     /// It leaves by a jump to another function, whose code others may run too.
     pub(super) has_tail_call: bool,
     /// It leaves by a jump that cannot be followed.
-    pub(super) escapes: bool,
+    pub escapes: bool,
 }
 
 /// An instruction, and what is known just before it.

@@ -34,6 +34,7 @@ type Transfer = (&'static str, &'static [usize]);
 const READS: &[Transfer] = &[("SSL_read", &[0, 1]), ("SSL_read_ex", &[0, 1, 3])];
 const WRITES: &[Transfer] =
     &[("SSL_write", &[0, 1]), ("SSL_write_ex", &[0, 1, 3]), ("SSL_write_ex2", &[0, 1, 4])];
+const BAD_LENGTH: i64 = 271;
 const UNSUPPORTED_WRITE_FLAG: i64 = 412;
 const SOURCE: &str = "ssl/ssl_lib.c";
 
@@ -66,12 +67,9 @@ fn stripped(plan: &mut Plan<'_>) -> Option<()> {
         referring_functions(image, [&records, &read, &write, &image.paths(SOURCE)]);
     match record_copies(image, &records) {
         Some(spots) => plan.add_all(Probe::Received, spots)?,
-        None => around_calls(plan, Probe::EnterRead, &unique(read)?, 3)?,
+        None => internals(plan, Probe::EnterRead, &read)?,
     }
-    // Flags came before the count in 3.3.
-    let write = unique(write)?;
-    let count = if reports(&write, &[UNSUPPORTED_WRITE_FLAG]) { 4 } else { 3 };
-    around_calls(plan, Probe::EnterWrite, &write, count)?;
+    internals(plan, Probe::EnterWrite, &write)?;
     plan.add(Probe::Close, unique(library.iter().filter_map(release))?)
 }
 
@@ -98,16 +96,32 @@ fn record_copies(image: &Image<'_>, candidates: &[Function]) -> Option<Vec<Spot>
     copies.into_iter().map(|copy| function.copy_spot(copy, function.argument(0), &filters)).collect()
 }
 
-/// Hooks the calls to `ssl_read_internal` or `ssl_write_internal`, which leave by an indirect jump.
-fn around_calls(plan: &mut Plan<'_>, probe: Probe, internal: &Function, count: usize) -> Option<()> {
-    let callers = callers_near(plan.image, internal.entry);
-    callers.first()?;
-    for caller in &callers {
-        let call =
-            unique(caller.calls().filter(|call| call.instruction.flow == Flow::Call(Some(internal.entry))))?;
-        plan.transfer_at(probe, caller, call, &[0, 1, count])?;
+/// Hooks `ssl_read_internal` or `ssl_write_internal`, and the functions into which it was inlined.
+fn internals(plan: &mut Plan<'_>, probe: Probe, functions: &[Function]) -> Option<()> {
+    let before = plan.sites.len();
+    for function in functions {
+        // The forms without `_ex` take a signed length and return the count. Flags came in 3.3.
+        let arguments: &[usize] =
+            match [BAD_LENGTH, UNSUPPORTED_WRITE_FLAG].map(|it| reports(function, &[it])) {
+                [true, _] => &[0, 1],
+                [_, true] => &[0, 1, 4],
+                _ => &[0, 1, 3],
+            };
+        let is_method = |step: &&Step| matches!(step.instruction.flow, Flow::Call(None) | Flow::IndirectJump);
+        let mut methods = function.steps().filter(is_method);
+        methods.find(|step| function.passes_on(step, 0, 0) && function.passes_on(step, 1, 1))?;
+        if !function.escapes {
+            plan.transfer(probe, function, arguments)?;
+            continue;
+        }
+        // Only its callers see what it returns.
+        for caller in callers_near(plan.image, function.entry) {
+            let call =
+                unique(caller.calls().filter(|it| it.instruction.flow == Flow::Call(Some(function.entry))))?;
+            plan.transfer_at(probe, &caller, call, arguments)?;
+        }
     }
-    Some(())
+    (plan.sites.len() > before).then_some(())
 }
 
 /// `SSL_free`'s call of `CRYPTO_free_ex_data(CRYPTO_EX_INDEX_SSL, ssl, &ssl->ex_data)`.
