@@ -6,6 +6,7 @@ mod isolation;
 mod observer;
 mod process;
 mod receiver;
+mod runtimes;
 mod spans;
 
 pub use anyhow::{Context, Result};
@@ -21,5 +22,8 @@ pub use overhear_machine::{
 pub use overhear_mock::{DUMMY_KEY, Entry, Ledger, Mock, Options as MockOptions, Usage};
 pub use process::{Ended, Process, breakpoints, descendants, free_port, wait_until, wrap};
 pub use receiver::{Export, Receiver};
+pub use runtimes::{
+    check_abandoned_fetch, check_fetch, check_go_client, go_client, npm_package, static_openssl_clients,
+};
 pub use serde_json::{Value, json};
 pub use spans::{Event, Span, Spans};
