@@ -36,6 +36,7 @@ fn main() -> Result<()> {
 fn connect(suite: SupportedCipherSuite) -> Result<Stream> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(env::var("SSL_CERT_FILE")?)?)?;
+    #[allow(deprecated, reason = "ring is what is tested")]
     let provider = CryptoProvider { cipher_suites: vec![suite], ..ring::default_provider() };
     let config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(&[suite.version()])?

@@ -22,9 +22,7 @@ fn stripped_static_openssl() -> Result<()> {
         let mock = echo_mock()?;
         let mut command = Command::new(&client);
         command.args(["--calls", "3", "--size", "50000"]).args(options.split(' ')).envs(mock.env());
-        let mut spans = Observer::new().run(&command)?.spans;
-        spans.0.retain(|span| span["error.type"] != "cancelled");
-        spans.assert_matches(&mock.ledger());
+        Observer::new().run(&command)?.spans.assert_matches(&mock.ledger());
     }
     Ok(())
 }
