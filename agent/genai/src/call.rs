@@ -35,6 +35,8 @@ pub struct ModelCall {
     /// Events were lost before the first output was seen; and at all.
     lost_start: bool,
     lost_any: bool,
+    /// Some of the response was no JSON.
+    garbled: bool,
     request_size: usize,
 }
 
@@ -75,6 +77,7 @@ impl ModelCall {
             output: None,
             lost_start: false,
             lost_any: false,
+            garbled: false,
             request_size,
         };
         call.label(context);
@@ -145,6 +148,7 @@ impl ModelCall {
         if cause != Incomplete::Malformed || !self.refused() {
             self.mark(cause);
         }
+        self.garbled |= cause == Incomplete::Malformed;
         self.reply.lose();
         self.lost_start |= self.output.is_none();
         self.lost_any = true;
@@ -164,11 +168,18 @@ impl ModelCall {
         size_of::<Call>() + size_of::<Inference>() + self.path.len() + self.request_size + self.reply.size()
     }
 
+    /// Whether the response has already shown that this is no call: a redirect, or some other service's text.
+    pub fn is_disproved(&self) -> bool {
+        self.call.status.is_some_and(|status| (300..400).contains(&status))
+            || self.garbled && !self.certain && !self.recognised && !self.refused()
+    }
+
     pub fn finish(mut self, context: &mut Context, ending: Ending, time: Time) {
         let answered = self.recognised || self.reply.meter.settled;
         let failed = self.refused() || self.reply.fault.is_some();
         let other_answer = ending == Ending::Complete && !self.lost_any && !failed && !self.certain;
-        if !answered && (!self.announced || other_answer) {
+        if !answered && (!self.announced || other_answer) || self.is_disproved() {
+            context.health.messages_skipped.add(u64::from(self.announced && self.garbled));
             context.events.extend(self.announced.then_some(CallEvent::Withdrawn(self.call.id)));
             return;
         }
@@ -256,13 +267,15 @@ impl ModelCall {
             !self.refused() && (self.recognised || self.call.status.is_some() || self.call.error.is_none());
         let Call { kind: CallKind::Model(inference), server, start, .. } = &mut *self.call else { return };
         let meter = &mut self.reply.meter;
-        if matches!(inference.operation, Operation::Embeddings | Operation::Rerank) {
+        let generates = !matches!(inference.operation, Operation::Embeddings | Operation::Rerank);
+        if !generates {
             meter.usage = Usage { output: None, reasoning: None, ..meter.usage };
         }
         let last_word = meter.last_word(ended);
         inference.usage = last_word.unwrap_or_else(|| meter.so_far());
-        inference.usage_missing = last_word.is_none() && expected;
-        if last_word.is_some_and(|usage| usage.input.is_some() || usage.output.is_none()) {
+        let metered = last_word.is_some_and(|usage| !generates || usage.output.is_some());
+        inference.usage_missing = expected && !metered;
+        if metered && (!generates || inference.usage.input.is_some()) {
             inference.cost = price(context, server.as_ref(), &self.path, *start, inference, &self.reply);
         }
     }

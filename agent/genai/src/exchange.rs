@@ -105,6 +105,10 @@ impl Exchange {
                 Kind::Lost { part: Part::Request, cause } => {
                     (asking.abandon(context, Some(cause), time), false)
                 }
+                Kind::End(Part::Request) if asking.reader.is_idle() => {
+                    let certain = asking.route.as_ref().is_some_and(|route| route.certain);
+                    (certain.then(|| asking.abandon(context, None, time)).flatten(), false)
+                }
                 Kind::End(Part::Request) => {
                     (asking.abandon(context, Some(Incomplete::Malformed), time), false)
                 }
@@ -123,7 +127,11 @@ impl Exchange {
             Self::Mcp(peer) => peer.event(context, tape, kind, time),
             Self::Answering(answering) => {
                 answering.event(context, tape, kind, time);
-                let Kind::Finish(ending) = kind else { return Interest::Keep };
+                let ending = match kind {
+                    Kind::Finish(ending) => ending,
+                    _ if answering.call.is_disproved() => Ending::Complete,
+                    _ => return Interest::Keep,
+                };
                 if let Self::Answering(answering) = std::mem::replace(self, Self::Over) {
                     answering.call.finish(context, ending, time);
                 }

@@ -111,6 +111,13 @@ impl Prompt {
         }
     }
 
+    /// The same, at a key of the API's `lists`: an array there has been read already.
+    pub fn unlisted_input(&mut self, input: Json<'_>) {
+        if !input.is_array() {
+            self.input(input);
+        }
+    }
+
     /// Instructions that stand apart from the messages.
     pub fn instructions(&mut self, content: Json<'_>, read: fn(Json<'_>) -> Part<'_>) {
         for block in content.each() {

@@ -116,6 +116,7 @@ impl Reply {
                     self.flaw = Some(Incomplete::MessageLimit);
                     return 0;
                 }
+                self.done = false;
                 self.choices.reserve_exact(1);
                 self.choices.insert(at, Choice { index, ..Choice::default() });
                 at

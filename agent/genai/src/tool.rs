@@ -38,8 +38,7 @@ impl Echo {
 
     /// Gives the hash, and starts over.
     pub fn take(&mut self, digest: &Digest) -> Hash {
-        let hash =
-            self.calls.take().or_else(|| digest.trimmed(without_thoughts(&Str::new(&self.text).normal().0)));
+        let hash = self.calls.take().or_else(|| hash_answer(digest, &self.text));
         self.by_id = false;
         self.text.clear();
         hash.unwrap_or_default()
@@ -131,6 +130,19 @@ fn collect_texts(digest: &Digest, value: Json<'_>, texts: &mut Vec<Hash>) {
 /// Not `call_0`, nor Kimi's `functions.search:0`.
 fn is_unique(id: &str) -> bool {
     id.len() >= 16 && !id.contains(':')
+}
+
+fn hash_answer(digest: &Digest, escaped: &[u8]) -> Option<Hash> {
+    const MAX_REWRITTEN: usize = 4096;
+    let normal = Str::new(escaped).normal().0;
+    let answer = text::trim(without_thoughts(&normal));
+    // Clients parse structured output and ReAct's actions, and write them back in their own spelling.
+    let is_action = || answer.starts_with(b"Thought:") || answer.starts_with(b"Action:");
+    if answer.len() > MAX_REWRITTEN || !answer.starts_with(b"{") && !is_action() {
+        return digest.trimmed(answer);
+    }
+    let words = Str::new(answer).decode().replace(|c: char| c.is_whitespace() || c == '"' || c == '\'', "");
+    Some(digest.bytes(words.to_ascii_lowercase().as_bytes()))
 }
 
 /// Open models put their reasoning before the answer, and clients cut it off.

@@ -24,7 +24,7 @@ pub static CHAT: Api = Api {
     answers: |_, answer| {
         let kind = answer.word("type");
         answer.has_any(&["generation_id", "is_finished"]) && answer.has_any(&["event_type", "text"])
-            || [&b"message-"[..], b"content-", b"tool-"].iter().any(|prefix| kind.starts_with(prefix))
+            || matches!(kind, b"message-start" | b"content-delta" | b"tool-call-start" | b"message-end")
             || answer.get("message").has("role") && answer.has("id")
     },
     answer,

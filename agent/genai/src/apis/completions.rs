@@ -12,7 +12,7 @@ pub static API: Api = Api {
     lists: &["prompt"],
     request: |prompt, request| {
         openai::request(prompt, request);
-        prompt.input(request.get("prompt"));
+        prompt.unlisted_input(request.get("prompt"));
         prompt.input(request.get("suffix"));
     },
     answers: |_, answer| answer.get("choices").is_array(),

@@ -14,7 +14,7 @@ pub static API: Api = Api {
     lists: &["input"],
     request: |prompt, request| {
         openai::request(prompt, request);
-        prompt.input(request.get("input"));
+        prompt.unlisted_input(request.get("input"));
     },
     answers: |_, answer| answer.get("data").is_array() && answer.has_any(&["usage", "model", "object"]),
     answer,

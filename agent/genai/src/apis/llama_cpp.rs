@@ -18,7 +18,7 @@ pub static API: Api = Api {
     request: |prompt, request| {
         prompt.model(request);
         prompt.settings(request);
-        prompt.input(request.get("prompt"));
+        prompt.unlisted_input(request.get("prompt"));
     },
     answers: |_, answer| answer.get("content").is_string() && answer.get("stop").bool().is_some(),
     answer,

@@ -42,7 +42,7 @@ pub static EMBED: Api = Api {
     request: |prompt, request| {
         prompt.model(request);
         prompt.settings(request);
-        prompt.input(request.get("input").or(request.get("prompt")));
+        prompt.unlisted_input(request.get("input").or(request.get("prompt")));
     },
     answers: |_, answer| {
         answer.get("embedding").is_array() || answer.has("embeddings") && answer.has("model")

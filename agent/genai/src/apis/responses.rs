@@ -12,7 +12,10 @@ use crate::reply::Reply;
 
 pub static API: Api = Api {
     route: |path| openai::route(path, &["/responses", "/responses/compact"], false),
-    fits: |request| request.has_any(&["model", "input", "prompt", "previous_response_id"]),
+    fits: |request| {
+        request.has_any(&["model", "previous_response_id", "agent_reference", "agent"])
+            || request.get("prompt").has("id")
+    },
     is_own: |request| {
         let marks = ["instructions", "tools", "stream", "store", "previous_response_id", "max_output_tokens"];
         request.has("model")
@@ -99,7 +102,7 @@ pub fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
 fn request(prompt: &mut Prompt, request: Json<'_>) {
     openai::request(prompt, request);
     prompt.detail(Detail::OpenAiApiType, Some("responses".to_owned()));
-    prompt.input(request.get("input"));
+    prompt.unlisted_input(request.get("input"));
     prompt.instructions(request.get("instructions"), part::typed);
     prompt.output_type(request.at("text.format").word("type"), Json::default());
     prompt.prewarm =

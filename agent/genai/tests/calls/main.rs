@@ -1,0 +1,14 @@
+//! Drives `Genai` with the events that `wire` would yield.
+
+mod apis;
+mod clues;
+mod content;
+mod faults;
+mod limits;
+mod mcp;
+mod prices;
+mod properties;
+mod recognition;
+mod rig;
+mod samples;
+mod sockets;
