@@ -1,5 +1,6 @@
 //! The parts of an ELF file that the analyses read.
 
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use gimli::UnwindSection;
@@ -102,12 +103,12 @@ impl<'a> Image<'a> {
 
     /// The addresses at which the C string `text` starts.
     pub fn strings(&self, text: &str) -> Vec<RangeInclusive<u64>> {
-        self.find_constants(text, |_| 0)
+        self.find_constants(&format!("{text}\0"), |_| 0)
     }
 
-    /// The addresses at which a path that ends in `suffix` may start.
-    pub fn paths(&self, suffix: &str) -> Vec<RangeInclusive<u64>> {
-        self.find_constants(suffix, |before| {
+    /// The addresses at which a path that goes on with `rest` may start.
+    pub fn paths(&self, rest: &str) -> Vec<RangeInclusive<u64>> {
+        self.find_constants(rest, |before| {
             before.iter().rev().take(MAX_NAME).take_while(|byte| byte.is_ascii_graphic()).count()
         })
     }
@@ -126,8 +127,11 @@ impl<'a> Image<'a> {
 
     /// The addresses of the pointers to `target` in the program's data.
     pub fn pointers_to(&self, target: u64) -> Vec<u64> {
-        let mut found: Vec<_> =
-            self.relocations().filter(|&(_, to)| to == target).map(|(at, _)| at).collect();
+        self.pointers(|to| to == target).into_keys().collect()
+    }
+
+    /// The same for any `wanted` target, which stands beside each.
+    pub fn pointers(&self, wanted: impl Fn(u64) -> bool) -> BTreeMap<u64, u64> {
         let is_data =
             |name: &[u8]| [&b".data"[..], b".noptrdata", b".go.module"].iter().any(|it| name.starts_with(it));
         let mut data =
@@ -135,15 +139,8 @@ impl<'a> Image<'a> {
         if self.fixed {
             data.extend(self.constants());
         }
-        for region in data {
-            let hits = memmem::find_iter(region.bytes, &target.to_le_bytes()).into_owned();
-            found.extend(
-                hits.map(|at| region.address + at as u64).filter(|at| at.is_multiple_of(8)).take(MAX_HITS),
-            );
-        }
-        found.sort_unstable();
-        found.dedup();
-        found
+        let in_place = data.into_iter().flat_map(Region::words);
+        self.relocations().chain(in_place).filter(|&(_, to)| wanted(to)).take(MAX_POINTERS).collect()
     }
 
     /// The functions defined here whose names contain `part`, each once.
@@ -194,10 +191,9 @@ impl<'a> Image<'a> {
 
     /// `lead` says how many of the bytes before a match belong to it.
     fn find_constants(&self, text: &str, lead: impl Fn(&[u8]) -> usize) -> Vec<RangeInclusive<u64>> {
-        let needle = [text.as_bytes(), b"\0"].concat();
         let mut found = Vec::new();
         for region in self.constants() {
-            found.extend(memmem::find_iter(region.bytes, &needle).take(MAX_HITS).map(|at| {
+            found.extend(memmem::find_iter(region.bytes, text).take(MAX_HITS).map(|at| {
                 let address = region.address + at as u64;
                 address - region.bytes.get(..at).map_or(0, &lead) as u64..=address
             }));
@@ -228,6 +224,13 @@ impl<'a> Image<'a> {
 }
 
 impl<'a> Region<'a> {
+    /// Its aligned words, each after its address.
+    fn words(self) -> impl Iterator<Item = (u64, u64)> {
+        let start = self.address.next_multiple_of(8);
+        let words = self.from(start).unwrap_or_default().as_chunks().0;
+        (start..).step_by(8).zip(words.iter().map(|word| u64::from_le_bytes(*word)))
+    }
+
     fn from(self, address: u64) -> Option<&'a [u8]> {
         let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
         self.bytes.get(start..).filter(|rest| !rest.is_empty())
@@ -252,6 +255,7 @@ fn native_header(arch: Arch, bytes: &[u8]) -> Option<&FileHeader64<Le>> {
 const MAX_HEADERS: usize = 256;
 const MAX_ADDRESS: u64 = 1 << 56;
 const MAX_HITS: usize = 16;
+const MAX_POINTERS: usize = 1024;
 const MAX_NAME: usize = 1024;
 
 struct Segment<'a> {

@@ -64,6 +64,14 @@ impl Arch {
         }
     }
 
+    /// Where Rust returns the second half of a pair.
+    pub fn second_result(self) -> Register {
+        match self {
+            Self::X86_64 => 2,
+            Self::Arm64 => 1,
+        }
+    }
+
     pub(super) fn frame_pointer(self) -> Register {
         match self {
             Self::X86_64 => 5,

@@ -10,14 +10,14 @@ use crate::elf::Image;
 use crate::{Hooks, Stack, Unobservable};
 
 /// Each error names its source file, which leads to the functions.
-pub const SOURCE: &str = "ssl/ssl_lib.cc";
+pub const SOURCE: &str = "ssl/ssl_lib.cc\0";
 
 pub fn find(image: &Image<'_>) -> Result<Vec<Hooks>, Unobservable> {
     let copies = image.paths(SOURCE);
     if copies.is_empty() || super::openssl::api(image).is_some() {
         return Ok(Vec::new());
     }
-    let records = image.paths("ssl/s3_pkt.cc");
+    let records = image.paths("ssl/s3_pkt.cc\0");
     let hook = |source| {
         let [library, records] = referring_functions(image, [slice::from_ref(source), &records]);
         Plan::make(image, Stack::BoringSsl, |plan| {

@@ -36,7 +36,7 @@ const WRITES: &[Transfer] =
     &[("SSL_write", &[0, 1]), ("SSL_write_ex", &[0, 1, 3]), ("SSL_write_ex2", &[0, 1, 4])];
 const BAD_LENGTH: i64 = 271;
 const UNSUPPORTED_WRITE_FLAG: i64 = 412;
-const SOURCE: &str = "ssl/ssl_lib.c";
+const SOURCE: &str = "ssl/ssl_lib.c\0";
 
 fn by_symbol(plan: &mut Plan<'_>, symbols: &[Symbol<'_>]) -> Option<()> {
     let image = plan.image;

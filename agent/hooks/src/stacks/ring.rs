@@ -1,54 +1,76 @@
-//! ring under rustls, by symbol. The functions hooked are called through tables, so never inlined.
+//! ring under rustls, stripped or not. Its functions are found by the source files that their panics name.
+//!
+//! All of them are called through tables, so none is inlined or has its arguments rearranged.
+
+use std::ops::RangeInclusive;
 
 use memchr::memmem;
 use overhear_ebpf_common::Probe;
 
 use super::Plan;
-use crate::code::{Arch, Exits, Function, Spot};
-use crate::elf::Symbol;
+use crate::code::{Arch, Exits, Flow, Function, Location, Spot, Value, referring_functions};
+use crate::elf::Image;
 
 pub fn hook(plan: &mut Plan<'_>) -> Option<()> {
     let image = plan.image;
-    let ciphers = image.symbols("4ring4aead");
-    let functions = |symbols: &[Symbol<'_>], ends: &[&str]| {
-        let mut found: Vec<_> = symbols
-            .iter()
-            .filter(|it| ends.iter().any(|end| is_named(it, end)))
-            .map(|it| it.address)
-            .collect();
-        found.dedup();
-        let traced: Option<Vec<_>> =
-            found.into_iter().map(|address| Function::trace(image, address)).collect();
-        traced.filter(|traced| !traced.is_empty())
-    };
+    let suites = panics(image, &["src/crypto/ring/tls12.rs", "src/crypto/ring/tls13.rs"]);
+    suites.first()?;
+    let ciphers =
+        panics(image, &["src/aead/algorithm.rs", "src/aead/aes_gcm.rs", "src/aead/chacha20_poly1305.rs"]);
+    let [suites, ciphers] = referring_functions(image, [&suites, &ciphers]);
+
     // They take `(key, nonce, additional data, buffer)`, after the result's address on x86-64.
     let first = usize::from(image.arch == Arch::X86_64);
     let operands = [0, 4, 2, 3].map(|index| first + index);
-    for seal in functions(&ciphers, &["12aes_gcm_seal", "22chacha20_poly1305_seal"])? {
-        plan.enter(Probe::AeadSeal, &seal, &operands)?;
-    }
-    for open in functions(&ciphers, &["12aes_gcm_open", "22chacha20_poly1305_open"])? {
-        plan.enter(Probe::AeadEnterOpen, &open, &operands)?;
+    for (seal, open) in algorithms(image, &ciphers)? {
+        plan.enter(Probe::AeadSeal, seal, &operands)?;
+        plan.enter(Probe::AeadEnterOpen, open, &operands)?;
         for exit in open.exit_spots(Exits::All)? {
             plan.add(Probe::AeadExitOpen, Spot { operands: Vec::new(), ..exit })?;
         }
     }
+
     // Each returns a box, which starts with the key: no other field is as strictly aligned.
-    let mut suites = image.symbols("AeadAlgorithm");
-    suites.retain(|it| has(it, "rustls..crypto..ring..") || has(it, "6rustls6crypto4ring"));
-    suites.retain(|it| has(it, "Tls12AeadAlgorithm") || has(it, "Tls13AeadAlgorithm"));
-    functions(&suites, &["9encrypter", "9decrypter"])?
-        .iter()
-        .try_for_each(|it| plan.exit(Probe::AeadInit, it, Exits::All))
+    let makers: Vec<_> = suites.iter().filter(|function| returns_key(image, function)).collect();
+    makers.first()?;
+    makers.into_iter().try_for_each(|maker| plan.exit(Probe::AeadInit, maker, Exits::All))
 }
 
-/// Whether a mangled path ends in `last`, in Rust's legacy scheme or in v0.
-fn is_named(symbol: &Symbol<'_>, last: &str) -> bool {
-    memmem::rfind(symbol.name, last.as_bytes()).is_some_and(|at| {
-        matches!(symbol.name.get(at + last.len()..), Some([] | [b'.', ..] | [b'1', b'7', b'h', ..]))
+/// The size of a boxed encrypter or decrypter. An AES key with its GHASH table is most of it.
+const KEY_BOX: RangeInclusive<u64> = 512..=1024;
+
+/// The addresses of the `core::panic::Location`s in these files of ring or rustls.
+fn panics(image: &Image<'_>, files: &[&str]) -> Vec<RangeInclusive<u64>> {
+    let paths: Vec<_> = files.iter().flat_map(|file| image.paths(file)).collect();
+    if paths.is_empty() {
+        return Vec::new();
+    }
+    let is_location = |&(at, path): &(u64, u64)| {
+        let len = image.data_at(at + 8).and_then(<[u8]>::first_chunk).map(|len| u64::from_le_bytes(*len));
+        let path = len.and_then(|len| image.data_at(path)?.get(..len as usize)).unwrap_or_default();
+        files.iter().any(|file| path.ends_with(file.as_bytes())) && memmem::find(path, b"ring").is_some()
+    };
+    let pointers = image.pointers(|to| paths.iter().any(|range| range.contains(&to)));
+    pointers.into_iter().filter(is_location).map(|(at, _)| at..=at).collect()
+}
+
+/// `seal` and `open` of each `Algorithm { init, seal, open, key_len, id }`. `None` unless all three are there.
+fn algorithms<'a>(image: &Image<'_>, functions: &'a [Function]) -> Option<Vec<(&'a Function, &'a Function)>> {
+    let function = |entry| functions.iter().find(|function| function.entry == entry);
+    let pointers = image.pointers(|to| function(to).is_some());
+    let found = pointers.iter().filter_map(|(&at, &seal)| {
+        matches!(image.pointer_at(at + 16)?, 16 | 32)
+            .then_some((function(seal)?, function(*pointers.get(&(at + 8))?)?))
+    });
+    Some(found.collect::<Vec<_>>()).filter(|found| found.len() == 3)
+}
+
+/// Whether it returns a trait object of a key's size, as `encrypter` and `decrypter` do.
+fn returns_key(image: &Image<'_>, function: &Function) -> bool {
+    function.steps().filter(|step| step.instruction.flow == Flow::Return).any(|step| {
+        let Value::Constant(table) = step.state.value(Location::Register(image.arch.second_result())) else {
+            return false;
+        };
+        image.pointer_at((table as u64).wrapping_add(8)).is_some_and(|size| KEY_BOX.contains(&size))
     })
-}
-
-fn has(symbol: &Symbol<'_>, part: &str) -> bool {
-    memmem::find(symbol.name, part.as_bytes()).is_some()
 }
