@@ -1,5 +1,7 @@
 //! Bytes put aside to be read later, each piece with the time at which it was seen.
 
+use std::mem;
+
 use overhear_model::http::Incomplete;
 use overhear_model::time::Time;
 
@@ -9,7 +11,12 @@ use crate::memory::{Budget, Buffer};
 const PREFIX: usize = 8 + 2;
 
 #[derive(Default)]
-pub struct Backlog(Buffer);
+pub struct Backlog {
+    buffer: Buffer,
+    /// Where the first unread piece starts, and how many of its bytes have been read.
+    start: usize,
+    read: usize,
+}
 
 impl Backlog {
     /// Adds all of `bytes` or none.
@@ -20,22 +27,32 @@ impl Backlog {
             record.extend((piece.len() as u16).to_le_bytes());
             record.extend(piece);
         }
-        self.0.extend(&record, budget)
+        self.buffer.extend(&record, budget)
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = (Time, &[u8])> {
-        let mut rest = &*self.0;
+        let mut rest = self.buffer.get(self.start..).unwrap_or_default();
+        let mut read = self.read;
         std::iter::from_fn(move || {
             let (time, tail) = rest.split_first_chunk()?;
             let (len, tail) = tail.split_first_chunk()?;
             let (piece, tail) = tail.split_at_checked(u16::from_le_bytes(*len).into())?;
             rest = tail;
-            Some((Time(u64::from_le_bytes(*time)), piece))
+            Some((Time(u64::from_le_bytes(*time)), piece.get(mem::take(&mut read)..)?))
         })
+    }
+
+    /// Drops `len` bytes of the first piece.
+    pub fn consume(&mut self, len: usize) {
+        let unread = self.pieces().next().map_or(0, |(_, piece)| piece.len());
+        self.read += len;
+        if len >= unread {
+            self.start += PREFIX + mem::take(&mut self.read);
+        }
     }
 
     /// The memory that it takes.
     pub fn size(&self) -> usize {
-        self.0.len()
+        self.buffer.len()
     }
 }

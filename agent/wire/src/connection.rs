@@ -169,7 +169,7 @@ impl Reader {
     /// Parses `input`, or holds it behind what its direction already holds.
     fn read(&mut self, mut input: Input, cx: &mut Context) {
         let at = input.direction as usize;
-        if input.bytes.is_empty() || (self.held[at].is_none() && self.parse(&mut input, cx)) {
+        if self.held[at].is_none() && self.parse(&mut input, cx) {
             return;
         }
         let held = self.held[at]
@@ -209,23 +209,18 @@ impl Reader {
 
     /// Reads what `direction` holds, as far as it need not wait any longer.
     fn retry(&mut self, direction: Direction, cx: &mut Context) {
-        let Some(held) = self.held[direction as usize].take() else { return };
-        let mut offset = held.offset;
-        let mut stuck = false;
-        for (time, bytes) in held.backlog.pieces() {
-            let mut input = Input { direction, offset, bytes };
-            // If not even the first byte can be read, keep the backlog rather than copy it.
-            stuck = offset == held.offset
-                && !cx.at(time, |cx| self.parse(&mut input, cx))
-                && input.offset == offset;
-            if stuck {
-                break;
+        let Some(mut held) = self.held[direction as usize].take() else { return };
+        loop {
+            let Some((time, bytes)) = held.backlog.pieces().next() else { return };
+            let mut input = Input { direction, offset: held.offset, bytes };
+            let done = cx.at(time, |cx| self.parse(&mut input, cx));
+            let len = bytes.len() - if done { 0 } else { input.bytes.len() };
+            held.offset = held.offset.saturating_add(len as u64);
+            held.backlog.consume(len);
+            if !done {
+                self.held[direction as usize] = Some(held);
+                return;
             }
-            cx.at(time, |cx| self.read(input, cx));
-            offset = offset.saturating_add(bytes.len() as u64);
-        }
-        if stuck {
-            self.held[direction as usize] = Some(held);
         }
     }
 

@@ -67,6 +67,8 @@ struct Outlet {
     id: ExchangeId,
     start: Time,
     kept: bool,
+    /// Why the response's latest message is missing. It may have been the last.
+    trailing_loss: Option<Incomplete>,
 }
 
 impl Exchange {
@@ -100,7 +102,7 @@ impl Exchange {
     pub fn unseen(start: Time, cx: &mut Context) -> Box<Self> {
         cx.shared.exchanges += 1;
         Box::new(Self {
-            outlet: Outlet { id: ExchangeId(cx.shared.exchanges), start, kept: false },
+            outlet: Outlet { id: ExchangeId(cx.shared.exchanges), start, kept: false, trailing_loss: None },
             bodies: Default::default(),
             status: None,
             responded: false,
@@ -122,7 +124,7 @@ impl Exchange {
     pub fn upgrade(&mut self, fields: Fields, cx: &mut Context) {
         self.respond(Some(101), fields, cx);
         for part in [Part::Request, Part::Response] {
-            self.with_body(part, cx, |body, _| body.upgrade(part));
+            self.with_body(part, cx, |body, _| body.upgrade(part, fields));
         }
     }
 
@@ -159,9 +161,10 @@ impl Exchange {
     /// Yields `Finish`.
     pub fn finish(&mut self, ending: Ending, cx: &mut Context) {
         self.with_body(Part::Response, cx, Body::flush);
-        let ending = match (ending, self.doubted) {
-            (Ending::Unknown(_), _) => ending,
-            (_, Some(_)) => Ending::Unknown(Incomplete::BytesLost),
+        let hidden = self.doubted.map(|_| Incomplete::BytesLost).or(self.outlet.trailing_loss);
+        let ending = match (ending, hidden) {
+            (Ending::Unknown(_), _) | (Ending::Complete, Some(_)) => ending,
+            (_, Some(cause)) => Ending::Unknown(cause),
             _ if self.has_said_goodbye(Part::Request) => Ending::Cancelled,
             _ if self.has_said_goodbye(Part::Response) => Ending::ConnectionClosed,
             _ => ending,
@@ -285,6 +288,11 @@ impl Output<'_, '_> {
 
 impl Outlet {
     fn emit(&mut self, kind: HttpEventKind, cx: &mut Context) {
+        match kind {
+            HttpEventKind::Lost { part: Part::Response, cause } => self.trailing_loss = Some(cause),
+            HttpEventKind::Message { part: Part::Response, .. } => self.trailing_loss = None,
+            _ => {}
+        }
         if self.kept {
             let event = HttpEvent { exchange: self.id, time: cx.time.max(self.start), kind };
             self.kept = cx.sink.event(event) == Interest::Keep;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use overhear_model::http::Incomplete;
 
 /// Charges above this can't use the budget's last quarter, so a few can't starve the many.
-const LARGE: usize = 64 << 10;
+const LARGE: usize = 16 << 10;
 
 #[derive(Clone)]
 pub struct Budget(Arc<Account>);

@@ -55,9 +55,10 @@ impl Body {
     }
 
     /// What follows is WebSocket frames, unless the body is already over.
-    pub fn upgrade(&mut self, part: Part) {
+    pub fn upgrade(&mut self, part: Part, fields: Fields) {
         if !self.ended {
-            *self = Self::new(None, Framing::WebSocket(Box::new(websocket::Frames::new(part))));
+            *self =
+                Self::new(None, Framing::WebSocket(Box::new(websocket::Frames::new(part, fields.headers))));
         }
     }
 

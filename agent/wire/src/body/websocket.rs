@@ -1,11 +1,11 @@
 //! One direction of a WebSocket: masking, fragments and permessage-deflate.
 //!
-//! The negotiated parameters are not needed. A frame says whether it is compressed, and a window
+//! The handshake need not have been seen. A frame says whether it is compressed, and a window
 //! that is kept does no harm to a sender that resets its own. After a loss the window starts
 //! empty, so a message that refers to lost text fails instead of coming out wrong.
 
 use flate2::{Decompress, FlushDecompress};
-use overhear_model::http::{Incomplete, Part};
+use overhear_model::http::{Headers, Incomplete, Part};
 
 use super::inflate::{Algorithm, Inflater};
 use super::partial::Partial;
@@ -29,6 +29,8 @@ pub struct Frames {
     /// Whether the message that has begun is compressed.
     compressed: Option<bool>,
     inflater: Option<Inflater>,
+    /// The sender is known to compress each message by itself, so no window need be kept.
+    independent: bool,
     closed: bool,
 }
 
@@ -58,9 +60,23 @@ enum BadHeader {
 }
 
 impl Frames {
-    pub fn new(part: Part) -> Self {
-        let message = Partial::default();
-        Self { part, state: State::BETWEEN, message, compressed: None, inflater: None, closed: false }
+    /// `headers` are those of the response that accepted the handshake.
+    pub fn new(part: Part, headers: Headers) -> Self {
+        let parameter = match part {
+            Part::Request => "client_no_context_takeover",
+            Part::Response => "server_no_context_takeover",
+        };
+        Self {
+            part,
+            state: State::BETWEEN,
+            message: Partial::default(),
+            compressed: None,
+            inflater: None,
+            independent: headers
+                .get("sec-websocket-extensions")
+                .is_some_and(|value| value.contains(parameter)),
+            closed: false,
+        }
     }
 
     pub fn data(&mut self, mut bytes: &[u8], out: &mut Output) {
@@ -90,9 +106,14 @@ impl Frames {
                     self.payload(frame, piece, out);
                 }
                 State::Searching => {
-                    let Some(at) = self.search(bytes) else { return };
-                    take(&mut bytes, at);
-                    self.state = State::BETWEEN;
+                    let found = self.search(bytes);
+                    // What is passed over may answer a request that came after the gap.
+                    if !take(&mut bytes, found.unwrap_or(usize::MAX)).is_empty() {
+                        out.lost(Incomplete::BytesLost);
+                    }
+                    if found.is_some() {
+                        self.state = State::BETWEEN;
+                    }
                 }
             }
         }
@@ -157,7 +178,9 @@ impl Frames {
             self.inflate(piece, out);
             if ends_message {
                 self.inflate(&DEFLATE_TAIL, out);
-                self.inflater.take_if(|inflater| inflater.has_ended());
+                self.inflater.take_if(|inflater| {
+                    inflater.has_ended() || (self.independent && out.budget().is_tight())
+                });
             }
             piece = &[];
         }

@@ -119,7 +119,10 @@ impl Head {
             joined = [&*self.buffer, newline.map_or(next, |at| &next[..=at])].concat();
             start = &joined;
         }
-        if guessed && !may_start(start) {
+        // A reason phrase may be anything, so a search would read a long one again from each byte.
+        let rambles =
+            start.starts_with(b"HT") && start.get(..EAGER).is_some_and(|line| !line.contains(&b'\n'));
+        if guessed && (rambles || !may_start(start)) {
             return false;
         }
         let valid = agree(start, PREFACE) || !matches!(parse_with(start, &mut []).0, Err(Bad::Line));

@@ -10,6 +10,7 @@ use super::pairing::{Kind, Pending};
 use super::{Half, Http1, State};
 use crate::connection::Protocol;
 use crate::context::{Context, Flow};
+use crate::detect::Turns;
 use crate::exchange::{Exchange, Fields, Start, has_token};
 use crate::http2::Http2;
 
@@ -42,6 +43,7 @@ impl Http1 {
             self.review_start(client);
         }
         *self.half(direction) = Half { state: State::Between, ..Half::default() };
+        self.turns = Turns::default();
         match message.parsed.line {
             Line::Request { method, target } => {
                 self.request(&message, method, target, cx);

@@ -47,6 +47,8 @@ struct Half {
     unwanted: u64,
     /// A skip has been asked for since then.
     skipping: bool,
+    /// There was a gap before the connection's first head.
+    gapped: bool,
 }
 
 #[derive(Default)]
@@ -75,7 +77,9 @@ impl Http1 {
                 return flow;
             }
         }
-        if self.client.is_none() && self.turns.exhausted_by(direction) {
+        let adrift = self.halves.iter().all(|half| matches!(half.state, State::Searching));
+        if adrift && self.turns.exhausted_by(direction) {
+            self.pairing.finish_all(Ending::Unknown(Incomplete::Malformed), cx);
             return Flow::Switch(Protocol::Over);
         }
         self.consider_skip(input, cx);

@@ -12,11 +12,12 @@ use crate::detect::{self, Turns};
 impl Http1 {
     pub fn gap(&mut self, direction: Direction, len: Option<u64>, cx: &mut Context) {
         let part = self.part(direction);
+        self.turns = Turns::default();
         if self.client.is_none() {
             let half = self.half(direction);
             (half.head, half.unwanted) = (Head::default(), half.unwanted.saturating_add(len.unwrap_or(0)));
-            self.turns = Turns::default();
-            return self.pairing.miss_request(false);
+            half.gapped = true;
+            return;
         }
         if let Some(exchange) = self.exchange(part) {
             exchange.gap(part, len, cx);
@@ -77,10 +78,12 @@ impl Http1 {
 
     /// Once the client is known, so is the meaning of what came before the first head.
     pub(super) fn review_start(&mut self, client: Direction) {
-        if self.half(client).unwanted > 0 {
-            self.pairing.miss_request(true);
+        let [requests, responses] =
+            [client, client.reverse()].map(|direction| &self.halves[direction as usize]);
+        if requests.gapped || requests.unwanted > 0 {
+            self.pairing.miss_request(requests.unwanted > 0);
         }
-        if self.half(client.reverse()).unwanted > 0 {
+        if responses.gapped || responses.unwanted > 0 {
             self.pairing.miss_response();
         }
     }

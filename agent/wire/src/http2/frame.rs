@@ -229,7 +229,7 @@ impl Header {
         let ordinary = match self.kind {
             // Binary data is full of small integers, which read as empty frames.
             DATA | SETTINGS => self.len > 0 || self.flags == END_STREAM,
-            HEADERS => self.len > 0,
+            HEADERS => self.len > 0 && (self.has(END_HEADERS) || self.len == DEFAULT_MAX_LEN),
             RST_STREAM | PING | GOAWAY | WINDOW_UPDATE => true,
             _ => false,
         };

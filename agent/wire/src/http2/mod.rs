@@ -32,6 +32,9 @@ const WORTH_SKIPPING: u64 = 1 << 20;
 /// What the client may write without ending a skip: three WINDOW_UPDATE frames, less than any call.
 const SKIP_SLACK: u64 = 3 * 13;
 
+/// Each costs a pass over all streams, and the peers would have closed the connection at the first.
+const MAX_FAULTS: u8 = 200;
+
 pub struct Http2 {
     /// Unknown until the preface or a header block shows it.
     client: Option<Direction>,
@@ -40,6 +43,8 @@ pub struct Http2 {
     /// The client's offset when a skip was last asked for.
     skipped_at: Option<u64>,
     turns: Turns,
+    /// Malformed frames since the last gap.
+    faults: u8,
     charge: Charge,
 }
 
@@ -92,11 +97,13 @@ impl Http2 {
         }
         if let Err(cause) = self.charge.set(size_of::<Self>(), &cx.shared.budget) {
             cx.shared.health.connections_dropped.add(1);
-            self.streams.finish_after(0, Ending::Unknown(cause), cx);
-            return Flow::Switch(Protocol::Over);
+            return self.give_up(cause, cx);
         }
         if !self.read_frames(input, cx) {
             return Flow::Wait;
+        }
+        if self.faults > MAX_FAULTS {
+            return self.give_up(Incomplete::Malformed, cx);
         }
         if self.client.is_none()
             && self.half(direction).frames.is_searching()
@@ -112,6 +119,7 @@ impl Http2 {
     }
 
     pub fn gap(&mut self, direction: Direction, len: Option<u64>, cx: &mut Context) {
+        self.faults = 0;
         let Some(stream) = self.half(direction).frames.pass(len) else {
             self.half(direction).frames = Frames::searching();
             return self.lose(direction, cx);
@@ -151,6 +159,7 @@ impl Http2 {
             streams: Streams::default(),
             skipped_at: None,
             turns: Turns::default(),
+            faults: 0,
             charge: Charge::default(),
         })
     }
@@ -161,10 +170,15 @@ impl Http2 {
         http2
     }
 
+    fn give_up(&mut self, cause: Incomplete, cx: &mut Context) -> Flow<Protocol> {
+        self.streams.finish_after(0, Ending::Unknown(cause), cx);
+        Flow::Switch(Protocol::Over)
+    }
+
     /// Returns false if the rest of `input` has to wait.
     fn read_frames(&mut self, input: &mut Input, cx: &mut Context) -> bool {
         let direction = input.direction;
-        loop {
+        while self.faults <= MAX_FAULTS {
             if cx.patient && !input.bytes.is_empty() && self.must_wait(direction) {
                 return false;
             }
@@ -173,7 +187,7 @@ impl Http2 {
                 half.time = cx.time;
             }
             match half.frames.next(input, &|stream| self.streams.may_be_live(stream)) {
-                None => return true,
+                None => break,
                 Some(Piece::Begin(header)) => {
                     half.offset = input.offset.saturating_sub(9);
                     self.begin(direction, header, cx);
@@ -183,6 +197,7 @@ impl Http2 {
                 Some(Piece::Invalid) => self.malformed(direction, cx),
             }
         }
+        true
     }
 
     /// Whether the frame that has begun starts a response that has overtaken its request.
@@ -264,6 +279,7 @@ impl Http2 {
 
     fn malformed(&mut self, direction: Direction, cx: &mut Context) {
         if self.client.is_some() {
+            self.faults += 1;
             cx.count_skipped();
         }
         self.lose(direction, cx);

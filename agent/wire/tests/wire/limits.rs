@@ -207,3 +207,22 @@ fn ten_thousand_streams_fit_the_default_budget() {
         }
     }
 }
+
+#[test]
+fn sockets_that_keep_no_window_need_no_memory_for_one() {
+    let mut script = ws::handshake("/");
+    let accept = "HTTP/1.1 101 Ok\r\nupgrade: websocket\r\n\
+        sec-websocket-extensions: permessage-deflate; server_no_context_takeover\r\n\r\n";
+    script[1].1 = [accept.into(), Sender::new(Part::Response, Deflate::EachAlone).text("hello")].concat();
+    let mut session = Session::with_limits(Limits { memory: 4 * MIB, ..Limits::default() });
+    (0..200).for_each(|_| _ = session.open(Transport::Tls).play(&script, usize::MAX));
+    assert_eq!(session.seen().iter().filter(|seen| seen.response.messages == ["hello"]).count(), 200);
+}
+
+#[test]
+fn endless_malformed_frames_end_their_connection() {
+    let mut session = Session::new();
+    session.request(h2::preface()).request(Encoder::default().post(1, "/", ""));
+    assert_eq!(session.response(h2::frame(9, 0, 1, "stray").repeat(1000)).skips(), [Skip::Connection]);
+    assert_eq!(session.only().ending, Some(Ending::Unknown(Incomplete::Malformed)));
+}

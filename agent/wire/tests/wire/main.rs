@@ -1,6 +1,7 @@
 //! Tests of `Wire` through its public interface, in one binary.
 
 mod bodies;
+mod calls;
 mod http1;
 mod http2;
 mod limits;

@@ -1,7 +1,6 @@
 //! Any split of the bytes gives the same events, and any gap gives right or marked ones.
 
 use overhear_model::chunk::Closing;
-use overhear_model::http::Part;
 use proptest::prelude::*;
 
 use crate::support::conversation::{Call, Carrier, config, damage, encoding, http, sizes, split, websocket};
@@ -21,7 +20,7 @@ fn calls(sockets: bool) -> impl Strategy<Value = Vec<Call>> {
                 2 => format!("{json}\n"),
                 _ => format!("[{json}]"),
             };
-            let response = texts.iter().enumerate().map(json).map(wrap).collect();
+            let response = texts.iter().enumerate().map(json).map(wrap).map(String::into_bytes).collect();
             Call { path: format!("/{}", id % 2), request: json((9, &texts[0])), response, encoding }
         };
         calls.into_iter().enumerate().map(call).collect()
@@ -103,12 +102,13 @@ proptest! {
         sizes in sizes(),
         damage in damage(),
     ) {
+        // Without its preface, HTTP/2 is recognised by frames that start where a chunk does, as writes do.
+        let early = damage.joined || damage.runs.iter().any(|&(at, _)| at < u16::MAX / 3);
+        let sizes = if early && matches!(carrier, Carrier::Http2 { .. }) { vec![usize::MAX] } else { sizes };
         let exposed = split(&carrier.script(&calls), &sizes).len();
         let call = Call { path: "/last".into(), request: "?".into(), response: vec!["!".into()], encoding: "gzip" };
         calls.extend([call.clone(), call]);
-        let mut script = split(&carrier.script(&calls), &sizes);
-        // HTTP/2 is recognised by whole frames, which is how they are written.
-        script.splice(exposed.., carrier.script(&calls).split_off(carrier.script(&calls[..calls.len() - 2]).len()));
+        let script = split(&carrier.script(&calls), &sizes);
         let mut session = Session::new();
         damage.play(&script, exposed, &mut session);
         prop_assert_eq!(session.seen().last().map(Seen::summary), Some(("/last", 200, "!")));
@@ -118,19 +118,11 @@ proptest! {
     fn any_gap_gives_right_or_marked_events(
         (carrier, calls) in conversation(),
         sizes in sizes(),
-        mut damage in damage(),
+        damage in damage(),
     ) {
-        let mut script = carrier.script(&calls);
-        let truths = whole(&script);
+        let truths = whole(&carrier.script(&calls));
         let mut session = Session::new();
-        if carrier.is_pipelined() {
-            // A loss that hides the very first sign of pipelining can't be told from none.
-            let warm_up = vec![(Part::Request, get("/ignore").repeat(2)), (Part::Response, ok("").repeat(2))];
-            session.play(&warm_up, usize::MAX);
-            damage.joined = false;
-        }
-        script = split(&script, &sizes);
-        damage.play(&script, script.len(), &mut session);
+        carrier.play_damaged(&calls, &sizes, damage, &mut session);
         for seen in session.seen() {
             let fits = |truth: &Seen| agrees(seen, truth);
             prop_assert!(seen.ending.is_some() && truths.iter().any(fits), "{seen:?}");

@@ -1,5 +1,7 @@
 //! Generated conversations: the same calls over any protocol, then split and damaged at random.
 
+use std::fmt;
+
 use overhear_model::chunk::Closing;
 use overhear_model::http::{HttpSink, Part};
 use proptest::prelude::*;
@@ -10,12 +12,12 @@ use super::ws::{self, Deflate, Sender};
 use super::{Script, Session, h2};
 
 /// One call, before any protocol.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Call {
     pub path: String,
     pub request: String,
     /// The pieces of the response body; for a WebSocket, its messages.
-    pub response: Vec<String>,
+    pub response: Vec<Vec<u8>>,
     pub encoding: &'static str,
 }
 
@@ -89,6 +91,13 @@ pub fn damage() -> impl Strategy<Value = Damage> {
         .prop_map(|(runs, size_known, late, joined)| Damage { runs, size_known, late, joined })
 }
 
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, request, response, encoding } = self;
+        write!(f, "{path} ({encoding}) {request} => {}", response.concat().escape_ascii())
+    }
+}
+
 impl Carrier {
     pub fn script(self, calls: &[Call]) -> Script {
         match self {
@@ -100,8 +109,9 @@ impl Carrier {
                 let mut senders = [Part::Request, Part::Response].map(|part| Sender::new(part, deflate));
                 let mut script = ws::handshake(&calls[0].path);
                 for call in calls {
-                    let answers = call.response.iter().map(|text| (Part::Response, text));
-                    for (part, text) in [(Part::Request, &call.request)].into_iter().chain(answers) {
+                    let answers =
+                        call.response.iter().map(|text| (Part::Response, str::from_utf8(text).unwrap()));
+                    for (part, text) in [(Part::Request, &*call.request)].into_iter().chain(answers) {
                         script.push((part, senders[part as usize].fragments(text, fragment).concat()));
                     }
                 }
@@ -110,8 +120,25 @@ impl Carrier {
         }
     }
 
-    pub fn is_pipelined(self) -> bool {
-        matches!(self, Self::Http1 { batch: 2.., .. })
+    /// Plays `calls` with `damage`, but not in the ways that no observer could notice.
+    pub fn play_damaged<S: HttpSink>(
+        self,
+        calls: &[Call],
+        sizes: &[usize],
+        mut damage: Damage,
+        session: &mut Session<S>,
+    ) {
+        if let Self::Http1 { batch, chunked } = self {
+            // A stream is resumed on the word of the source that no request was lost meanwhile.
+            damage.late &= !chunked || batch > 1;
+            // A loss can hide the very first sign of pipelining.
+            if batch > 1 {
+                session.request(encode::get("/ignore").repeat(2)).response(encode::ok("").repeat(2));
+                damage.joined = false;
+            }
+        }
+        let pieces = split(&self.script(calls), sizes);
+        damage.play(&pieces, pieces.len(), session);
     }
 }
 

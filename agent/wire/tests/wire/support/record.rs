@@ -121,7 +121,13 @@ impl HttpSink for Recorder {
                     seen.view.messages.push(time);
                 }
             }
-            HttpEventKind::Lost { part, cause } => seen.content(part).lost.push(cause),
+            HttpEventKind::Lost { part, cause } => {
+                let lost = &mut seen.content(part).lost;
+                // How often one loss is reported depends on the split.
+                if cause != Incomplete::BytesLost || lost.is_empty() {
+                    lost.push(cause);
+                }
+            }
             HttpEventKind::End(part) => seen.content(part).ended = true,
             HttpEventKind::Finish(ending) => {
                 (seen.ending, seen.view.end) = (Some(ending), time);
