@@ -1,7 +1,6 @@
 //! Captures from an interface, through libpcap.
 
-use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -72,11 +71,11 @@ impl Live {
         Ok(Self { capture, link: Link::new(number).ok_or(LiveError::LinkType(number))? })
     }
 
-    /// Yields what is captured until `stop` is set, then closes every connection and ticks a last time.
+    /// Yields what is captured until `stop` is readable, then closes every connection and ticks a last time.
     pub fn run(
         mut self,
         config: Config,
-        stop: &AtomicBool,
+        stop: BorrowedFd<'_>,
         sink: &mut impl ChunkSink,
     ) -> Result<(), LiveError> {
         let memory = config.limits.source_memory() / 2;
@@ -86,16 +85,18 @@ impl Live {
         result.map_err(|error| LiveError::Read(cause(error)))
     }
 
-    fn pump(&mut self, tap: &mut Tap<'_>, stop: &AtomicBool) -> Result<(), pcap::Error> {
-        let (mut stopped, mut reached, mut counted, mut drops) = (None, Time(0), Time(0), 0u32);
+    fn pump(&mut self, tap: &mut Tap<'_>, stop: BorrowedFd<'_>) -> Result<(), pcap::Error> {
+        let (mut stopped, mut reached, mut counted, mut drops) = (None::<Time>, Time(0), Time(0), 0u32);
         // What was sent before the stop is still read.
         while stopped.is_none_or(|stopped| reached < stopped) {
+            let before = Time::from(SystemTime::now());
+            let mut sources = [self.capture.as_fd(), stop].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let quiet = poll(&mut sources[..if stopped.is_some() { 1 } else { 2 }], QUIET_MS) == Ok(0);
             let now = Time::from(SystemTime::now());
-            if stop.load(Relaxed) {
+            if stopped.is_some() || sources[1].any() == Some(true) {
                 // The earlier one, in case the clock is set back.
                 stopped = Some(now.min(stopped.unwrap_or(now)));
             }
-            let ready = poll(&mut [PollFd::new(self.capture.as_fd(), PollFlags::POLLIN)], QUIET_MS);
             let count = self.capture.dispatch(Some(BATCH), |packet| {
                 // With nanosecond precision, `tv_usec` holds nanoseconds.
                 let ts = packet.header.ts;
@@ -103,9 +104,9 @@ impl Live {
                 let length = packet.header.len as usize;
                 tap.frame(&Frame { link: self.link, time: reached, bytes: packet.data, length });
             })?;
-            if count == 0 && ready == Ok(0) {
-                reached = now;
-                tap.advance(now);
+            if quiet && count == 0 {
+                reached = before;
+                tap.advance(before);
             }
             if stopped.is_some() || now.0.abs_diff(counted.0) >= 1_000_000_000 {
                 let total = self.capture.stats()?.dropped;

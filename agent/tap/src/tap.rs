@@ -60,10 +60,9 @@ impl<'a> Tap<'a> {
         }
     }
 
-    /// Yields what is held, closes every connection, and returns the capture's last time.
-    pub fn finish(mut self) -> Time {
+    /// Yields what is held, closes every connection, and ticks at the capture's last time.
+    pub fn finish(mut self) {
         self.flows.close_all(&mut self.context);
         self.context.sink.tick(self.now);
-        self.now
     }
 }
