@@ -43,9 +43,12 @@ fn gnutls_in_wget() -> Result<()> {
 }
 
 #[test]
-fn rustls_on_ring_with_every_suite_and_key_updates() -> Result<()> {
+fn stripped_rustls_on_ring_with_every_suite_and_key_updates() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let client = dir.path().join("client");
+    Command::new("strip").arg(env!("CARGO_BIN_EXE_rustls-client")).arg("-o").arg(&client).run()?;
     let mock = echo_mock()?;
-    let seen = Observer::new().run(Command::new(env!("CARGO_BIN_EXE_rustls-client")).envs(mock.env()))?;
+    let seen = Observer::new().run(Command::new(client).envs(mock.env()))?;
     assert_eq!(mock.ledger().calls.len(), 12);
     seen.spans.assert_matches(&mock.ledger());
     Ok(())

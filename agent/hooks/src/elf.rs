@@ -9,13 +9,14 @@ use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 
-use crate::code::Arch;
+use crate::code::{Arch, References};
 
 /// A 64-bit executable or shared library, seen at the addresses it was linked for.
 pub struct Image<'a> {
     pub arch: Arch,
     /// Whether it is always loaded at those addresses, so that code can hold them as constants.
     pub fixed: bool,
+    pub references: References,
     bytes: &'a [u8],
     segments: Vec<Segment<'a>>,
     sections: SectionTable<'a, FileHeader64<Le>>,
@@ -55,7 +56,8 @@ impl<'a> Image<'a> {
         // The loader ignores sections, so a program runs without them.
         let sections = header.sections(Le, bytes).unwrap_or_default();
         let fixed = header.e_type(Le) == elf::ET_EXEC;
-        let mut image = Self { arch, fixed, bytes, segments, sections, unwind: None };
+        let mut image =
+            Self { arch, fixed, references: References::default(), bytes, segments, sections, unwind: None };
         image.unwind = headers
             .iter()
             .find(|header| header.p_type(Le) == elf::PT_GNU_EH_FRAME)

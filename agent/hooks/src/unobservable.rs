@@ -11,22 +11,15 @@ use crate::elf::Image;
 pub enum Unobservable {
     #[error("Java runs TLS in code that it compiles at run time, where no probe can go. {GATEWAY}")]
     Java,
-    #[error(
-        "this Deno's TLS has no hook that overhear can confirm. Upgrade Deno, or use Node or Bun. {GATEWAY}"
-    )]
+    #[error("this Deno has no hooks that overhear can confirm. Use another version, Node or Bun. {GATEWAY}")]
     Deno,
-    #[error(
-        "its rustls is stripped and has no hook that overhear can confirm. \
-         Build it with `strip = false`, or with rustls's default provider, aws-lc-rs. {GATEWAY}"
-    )]
-    StrippedRustls,
     #[error("NSS is not supported. Use a build of the program with OpenSSL or GnuTLS. {GATEWAY}")]
     Nss,
     #[error("it is a 32-bit program, or one for another processor. Use a build for this machine. {GATEWAY}")]
     Foreign,
     #[error(
         "it has {0}, but built so that overhear cannot confirm safe hooks. \
-         Try a build that keeps its symbols. {GATEWAY}"
+         Try another version, or a build that keeps its symbols. {GATEWAY}"
     )]
     Unconfirmed(Stack),
 }

@@ -4,13 +4,17 @@ mod abi;
 mod arm64;
 mod flow;
 mod place;
+mod references;
 mod search;
 mod state;
+#[cfg(test)]
+mod tests;
 mod x86;
 
 pub use abi::{Abi, Arch};
 pub use flow::{Function, Step};
 pub use place::{Exits, Spot};
+pub use references::References;
 pub use search::{callers_near, referring_functions};
 pub use state::{Location, Value};
 

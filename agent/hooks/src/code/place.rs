@@ -1,5 +1,7 @@
 //! Chooses the cheapest instruction at which a probe sees what it needs.
 
+use std::collections::BTreeSet;
+
 use super::{Abi, Flow, Function, Location, Step, Trap, Value};
 
 /// An instruction, and where a probe on it finds its operands.
@@ -68,14 +70,14 @@ impl Function {
         // A failure that passes no site leaves its entry pending, for a stranger's exit to complete.
         let skip_failures = exits == Exits::Positive && !self.has_table && !self.has_tail_call;
         let search = ExitSearch { function: self, skip_failures };
-        let mut sites = Vec::new();
+        let mut sites = BTreeSet::new();
         for step in self.steps().filter(|step| step.instruction.flow == Flow::Return) {
             // At another depth it is the next function's, reached through a call that never returns.
             if step.state.depth().is_some_and(|depth| depth != 0) || search.fails(step) {
                 continue;
             }
             let before = |limit| (!self.has_table).then(|| search.cover(step, limit, 0)).flatten();
-            let own = (step.instruction.trap != Trap::Refused).then(|| vec![step.instruction.address]);
+            let own = (step.instruction.trap != Trap::Refused).then(|| [step.instruction.address].into());
             sites.extend(before(Trap::Emulated).or(own).or_else(|| before(Trap::Stepped))?);
         }
         let spot = |address| Spot { address, operands: vec![Location::Register(Abi::RESULT)] };
@@ -125,18 +127,18 @@ struct ExitSearch<'a> {
 
 impl ExitSearch<'_> {
     /// Sites no dearer than `limit`, at `step` or before it, that no path to `step` avoids.
-    fn cover(&self, step: &Step, limit: Trap, distance: usize) -> Option<Vec<u64>> {
+    fn cover(&self, step: &Step, limit: Trap, distance: usize) -> Option<BTreeSet<u64>> {
         let address = step.instruction.address;
         if self.fails(step) {
-            return Some(Vec::new());
+            return Some(BTreeSet::new());
         }
         if distance > MAX_DISTANCE || !self.settled(step, &mut { MAX_DISTANCE * 4 }) {
             return None;
         }
         if step.instruction.trap <= limit {
-            return Some(vec![address]);
+            return Some([address].into());
         }
-        let mut sites = Vec::new();
+        let mut sites = BTreeSet::new();
         for before in &step.predecessors {
             let distance = distance + step.predecessors.len();
             sites.extend(self.cover(self.function.steps.get(before)?, limit, distance)?);

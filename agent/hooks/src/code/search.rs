@@ -3,42 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use memchr::memmem;
+use super::{Arch, Assign, Flow, Function, Instruction, Location, Place, Source, Value, references};
+use crate::elf::Image;
 
-use super::{Arch, Assign, Flow, Function, Instruction, Location, Place, Source, Value};
-use crate::elf::{Image, Region};
-
-/// For each set of addresses, the functions that load one of them. It takes one pass over the code.
-pub fn referring_functions<const N: usize>(
-    image: &Image<'_>,
-    sets: [&[RangeInclusive<u64>]; N],
-) -> [Vec<Function>; N] {
-    let targets: Vec<_> = sets.iter().copied().flatten().cloned().collect();
-    let mut references = Vec::new();
-    for region in image.code().into_iter().filter(|_| !targets.is_empty()) {
-        match image.arch {
-            Arch::X86_64 => x86_references(image, region, &targets, &mut references),
-            Arch::Arm64 => arm64_references(region, &targets, &mut references),
+/// The functions that load one of these addresses.
+pub fn referring_functions(image: &Image<'_>, set: &[RangeInclusive<u64>]) -> Vec<Function> {
+    let wanted = |target: u64| set.iter().any(|range| range.contains(&target));
+    let mut by_start = BTreeMap::<u64, Vec<u64>>::new();
+    for address in references::to(image, set) {
+        if let Some(start) = start_before(image, address) {
+            by_start.entry(start).or_default().push(address);
         }
     }
-    sets.map(|set| {
-        let wanted = |target: u64| set.iter().any(|range| range.contains(&target));
-        let mut by_start = BTreeMap::<u64, Vec<u64>>::new();
-        for &(address, _) in references.iter().filter(|&&(_, target)| wanted(target)) {
-            if let Some(start) = start_before(image, address) {
-                by_start.entry(start).or_default().push(address);
-            }
-        }
-        let confirm = |(start, addresses): (u64, Vec<u64>)| {
-            Function::trace(image, start)
-                .filter(|it| addresses.iter().any(|&address| it.loads(address, wanted)))
-        };
-        let functions: Vec<_> = by_start.into_iter().take(MAX_FUNCTIONS).filter_map(confirm).collect();
-        // What another of them jumps into, other than as a tail call, is its cold part.
-        let cold: Vec<_> =
-            functions.iter().map(|it| functions.iter().any(|other| other.has_part(it.entry))).collect();
-        functions.into_iter().zip(cold).filter(|(_, cold)| !cold).map(|(function, _)| function).collect()
-    })
+    let confirm = |(start, addresses): (u64, Vec<u64>)| {
+        Function::trace(image, start).filter(|it| addresses.iter().any(|&address| it.loads(address, wanted)))
+    };
+    let functions: Vec<_> = by_start.into_iter().take(MAX_FUNCTIONS).filter_map(confirm).collect();
+    // What another of them jumps into, other than as a tail call, is its cold part.
+    let cold: Vec<_> =
+        functions.iter().map(|it| functions.iter().any(|other| other.has_part(it.entry))).collect();
+    functions.into_iter().zip(cold).filter(|(_, cold)| !cold).map(|(function, _)| function).collect()
 }
 
 /// The functions that call `callee` from close by, as those of its own source file do.
@@ -85,10 +69,8 @@ pub(super) fn is_prologue(image: &Image<'_>, address: u64) -> bool {
 
 /// `push rbp; mov rbp, rsp`.
 const PROLOGUE: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
-const LEA: u8 = 0x8d;
 const NEAR: u64 = 16 << 10;
 const MAX_FUNCTIONS: usize = 512;
-const MAX_REFERENCES: usize = 4096;
 
 impl Function {
     /// Whether the instruction that has the byte at `address` puts a wanted constant in a register.
@@ -111,55 +93,4 @@ impl Function {
 fn start_before(image: &Image<'_>, address: u64) -> Option<u64> {
     let prologue = || (address.saturating_sub(NEAR)..address).rfind(|&at| is_prologue(image, at));
     image.bounds(address).map(|bounds| bounds.start).or_else(prologue)
-}
-
-/// Bytes that may be `lea` of a target, or a target as an immediate. Tracing confirms them later.
-fn x86_references(
-    image: &Image<'_>,
-    code: Region<'_>,
-    targets: &[RangeInclusive<u64>],
-    found: &mut Vec<(u64, u64)>,
-) {
-    let mut note = |at: usize, target: u64| {
-        if targets.iter().any(|range| range.contains(&target)) && found.len() < MAX_REFERENCES {
-            found.push((code.address + at as u64, target));
-        }
-    };
-    for at in memchr::memchr_iter(LEA, code.bytes) {
-        if let Some(&[_, mode, a, b, c, d]) = code.bytes.get(at..).and_then(<[u8]>::first_chunk)
-            && mode & 0xc7 == 0x05
-        {
-            note(
-                at,
-                (code.address + at as u64 + 6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()),
-            );
-        }
-    }
-    let pages: BTreeSet<_> = targets.iter().flat_map(|range| range.start() >> 8..=range.end() >> 8).collect();
-    for page in pages.into_iter().filter(|&page| image.fixed && page >> 24 == 0) {
-        for at in memmem::find_iter(code.bytes, &page.to_le_bytes()[..3]) {
-            if let Some(&low) = code.bytes.get(at.wrapping_sub(1)) {
-                note(at, page << 8 | u64::from(low));
-            }
-        }
-    }
-}
-
-/// Each `add` that completes a target from the page that an earlier `adrp` put in its register.
-fn arm64_references(code: Region<'_>, targets: &[RangeInclusive<u64>], found: &mut Vec<(u64, u64)>) {
-    let mut pages = [0_u64; 32];
-    for (address, word) in (code.address..).step_by(4).zip(code.bytes.as_chunks().0) {
-        let word = u32::from_le_bytes(*word);
-        if word & 0x9f00_0000 == 0x9000_0000 {
-            let offset = i64::from((word << 8) as i32 >> 13 << 2 | (word >> 29 & 3) as i32) << 12;
-            pages[word as usize % 32] = (address & !0xfff).wrapping_add_signed(offset);
-        } else if word & 0xffc0_0000 == 0x9100_0000 {
-            let target = pages[(word >> 5) as usize % 32].wrapping_add((word >> 10 & 0xfff).into());
-            // GCC goes on from there to the constants that follow.
-            pages[word as usize % 32] = target;
-            if targets.iter().any(|range| range.contains(&target)) && found.len() < MAX_REFERENCES {
-                found.push((address, target));
-            }
-        }
-    }
 }

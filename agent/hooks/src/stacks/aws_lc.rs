@@ -8,7 +8,7 @@ use crate::elf::Image;
 
 pub fn hook(plan: &mut Plan<'_>) -> Option<()> {
     let image = plan.image;
-    let [functions] = referring_functions(image, [&image.paths("aws-lc/crypto/fipsmodule/cipher/aead.c\0")]);
+    let functions = referring_functions(image, &image.paths("aws-lc/crypto/fipsmodule/cipher/aead.c\0"));
     let with = |reasons: &'static [i64]| functions.iter().filter(move |function| reports(function, reasons));
 
     // Operands: the context, the plaintext, the additional data and its length.

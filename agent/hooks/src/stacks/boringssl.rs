@@ -17,9 +17,9 @@ pub fn find(image: &Image<'_>) -> Result<Vec<Hooks>, Unobservable> {
     if copies.is_empty() || super::openssl::api(image).is_some() {
         return Ok(Vec::new());
     }
-    let records = image.paths("ssl/s3_pkt.cc\0");
+    let records = referring_functions(image, &image.paths("ssl/s3_pkt.cc\0"));
     let hook = |source| {
-        let [library, records] = referring_functions(image, [slice::from_ref(source), &records]);
+        let library = referring_functions(image, slice::from_ref(source));
         Plan::make(image, Stack::BoringSsl, |plan| {
             let write = unique(library.iter().filter(|function| is_write(function)))?;
             plan.transfer(Probe::EnterWrite, write, &[0, 1])?;

@@ -40,8 +40,7 @@ const SOURCE: &str = "ssl/ssl_lib.c\0";
 
 fn by_symbol(plan: &mut Plan<'_>, symbols: &[Symbol<'_>]) -> Option<()> {
     let image = plan.image;
-    let [readers] = referring_functions(image, [&image.strings("ssl3_read_bytes")]);
-    let reads = match record_copies(image, &readers) {
+    let reads = match record_copies(image) {
         Some(spots) => plan.add_all(Probe::Received, spots).map(|()| &[][..])?,
         None => READS,
     };
@@ -61,22 +60,20 @@ fn by_symbol(plan: &mut Plan<'_>, symbols: &[Symbol<'_>]) -> Option<()> {
 
 fn stripped(plan: &mut Plan<'_>) -> Option<()> {
     let image = plan.image;
-    let [records, read, write] =
-        ["ssl3_read_bytes", "ssl_read_internal", "ssl_write_internal"].map(|it| image.strings(it));
-    let [records, read, write, library] =
-        referring_functions(image, [&records, &read, &write, &image.paths(SOURCE)]);
-    match record_copies(image, &records) {
+    match record_copies(image) {
         Some(spots) => plan.add_all(Probe::Received, spots)?,
-        None => internals(plan, Probe::EnterRead, &read)?,
+        None => internals(plan, Probe::EnterRead, "ssl_read_internal")?,
     }
-    internals(plan, Probe::EnterWrite, &write)?;
+    internals(plan, Probe::EnterWrite, "ssl_write_internal")?;
+    let library = referring_functions(image, &image.paths(SOURCE));
     plan.add(Probe::Close, unique(library.iter().filter_map(release))?)
 }
 
 /// The `memcpy` by which `ssl3_read_bytes(ssl, type, _, buffer, _, peek, _)` hands over a record.
 ///
 /// Every read passes it, and it costs one trap where an entry and an exit cost three.
-fn record_copies(image: &Image<'_>, candidates: &[Function]) -> Option<Vec<Spot>> {
+fn record_copies(image: &Image<'_>) -> Option<Vec<Spot>> {
+    let candidates = referring_functions(image, &image.strings("ssl3_read_bytes"));
     // Being in the method table, it has the arguments that the source gives it.
     let entry = unique(candidates.iter().map(|it| it.entry).filter(|&it| !image.pointers_to(it).is_empty()))?;
     let function =
@@ -97,9 +94,9 @@ fn record_copies(image: &Image<'_>, candidates: &[Function]) -> Option<Vec<Spot>
 }
 
 /// Hooks `ssl_read_internal` or `ssl_write_internal`, and the functions into which it was inlined.
-fn internals(plan: &mut Plan<'_>, probe: Probe, functions: &[Function]) -> Option<()> {
+fn internals(plan: &mut Plan<'_>, probe: Probe, name: &str) -> Option<()> {
     let before = plan.sites.len();
-    for function in functions {
+    for function in &referring_functions(plan.image, &plan.image.strings(name)) {
         // The forms without `_ex` take a signed length and return the count. Flags came in 3.3.
         let arguments: &[usize] =
             match [BAD_LENGTH, UNSUPPORTED_WRITE_FLAG].map(|it| reports(function, &[it])) {

@@ -17,7 +17,7 @@ pub fn hook(plan: &mut Plan<'_>) -> Option<()> {
     suites.first()?;
     let ciphers =
         panics(image, &["src/aead/algorithm.rs", "src/aead/aes_gcm.rs", "src/aead/chacha20_poly1305.rs"]);
-    let [suites, ciphers] = referring_functions(image, [&suites, &ciphers]);
+    let [suites, ciphers] = [suites, ciphers].map(|panics| referring_functions(image, &panics));
 
     // They take `(key, nonce, additional data, buffer)`, after the result's address on x86-64.
     let first = usize::from(image.arch == Arch::X86_64);

@@ -19,7 +19,7 @@ pub fn find(image: &Image<'_>) -> Result<Vec<Hooks>, Unobservable> {
     } else if image.mentions("DENO_TLS_CA_STORE") {
         Err(Unobservable::Deno)
     } else if image.mentions("/rustls-0.") || image.mentions("rustls/src/") {
-        Err(Unobservable::StrippedRustls)
+        Err(Unobservable::Unconfirmed(Stack::Rustls))
     } else {
         Ok(Vec::new())
     }
