@@ -24,7 +24,8 @@ fn only_files_with_tls_code_have_hooks() -> Result<()> {
         for hooks in &analysis.hooks {
             // Each stack's own words, which the analysis does not use.
             let witness = match hooks.stack {
-                Stack::OpenSsl | Stack::BoringSsl => "extended master secret",
+                // GnuTLS ships an `SSL_read` and an `SSL_write` of its own.
+                Stack::OpenSsl | Stack::BoringSsl => "extended master secret\ngnutls_record_recv",
                 Stack::GnuTls => "GNUTLS_DEBUG_LEVEL",
                 Stack::Go => "tls: use of closed connection",
                 Stack::Rustls => "PeerMisbehaved",
