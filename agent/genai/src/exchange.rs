@@ -51,7 +51,7 @@ impl Exchange {
             return None;
         }
         let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
-        let is_socket = header("upgrade") == "websocket" || request.method == Some("CONNECT");
+        let is_socket = header("upgrade") == "websocket";
         let is_mcp = request.protocol == Protocol::Stdio
             || is_socket && header("sec-websocket-protocol") == "mcp"
             || request.method == Some("GET") && !is_socket && header("accept").contains("text/event-stream");
@@ -64,8 +64,8 @@ impl Exchange {
             ))));
         }
         if is_socket {
-            let kind = crate::socket::Kind::of(&path)?;
-            return Some(Self::Socket(Box::new(Socket::new(kind, context.origin(request, path, time)))));
+            let socket = Socket::new(context.origin(request, path, time), request.path.is_some())?;
+            return Some(Self::Socket(Box::new(socket)));
         }
         if request.method.is_some_and(|method| method != "POST")
             || !matches!(&*header("mcp-method"), "" | "tools/call")

@@ -14,13 +14,15 @@ use crate::prompt::Prompt;
 const MAX_OPEN: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+enum Kind {
     Responses,
     Realtime,
 }
 
 pub struct Socket {
     kind: Kind,
+    /// No message has shown the kind yet, and the path is unknown.
+    guessed: bool,
     origin: Origin,
     /// Oldest first, which is the order in which each lane answers them.
     open: VecDeque<Open>,
@@ -43,10 +45,13 @@ struct Open {
 }
 
 impl Kind {
-    pub fn of(path: &str) -> Option<Self> {
-        match path.rsplit('/').next()? {
-            "responses" => Some(Self::Responses),
-            "realtime" => Some(Self::Realtime),
+    /// For a connection that was joined midway, whose path is unknown.
+    fn shown_by(message: Json<'_>) -> Option<Self> {
+        let family = message.word("type").split(|&byte| byte == b'.').next()?;
+        match family {
+            b"session" | b"conversation" | b"input_audio_buffer" | b"rate_limits" => Some(Self::Realtime),
+            b"response" if message.has_any(&["event_id", "response_id"]) => Some(Self::Realtime),
+            b"response" | b"codex" => Some(Self::Responses),
             _ => None,
         }
     }
@@ -60,18 +65,25 @@ impl Kind {
 }
 
 impl Socket {
-    pub fn new(kind: Kind, mut origin: Origin) -> Self {
+    /// `None` if the path is another service's.
+    pub fn new(mut origin: Origin, path_known: bool) -> Option<Self> {
+        let kind = match origin.path.rsplit('/').next()? {
+            "realtime" => Kind::Realtime,
+            name if name == "responses" || !path_known => Kind::Responses,
+            _ => return None,
+        };
         // These speak of the handshake, not of the calls that follow it.
         origin.clues = Default::default();
-        Self {
+        Some(Self {
             kind,
+            guessed: !path_known,
             origin,
             open: VecDeque::new(),
             session: Vec::new(),
             items: None,
             last_response: None,
-            missed: None,
-        }
+            missed: (!path_known).then_some(Incomplete::BytesLost),
+        })
     }
 
     pub fn event(
@@ -81,6 +93,14 @@ impl Socket {
         kind: HttpEventKind<'_>,
         time: Time,
     ) -> Interest {
+        if self.guessed
+            && let HttpEventKind::Message { data, .. } = kind
+        {
+            let Some(shown) = tape.parse(data, context.limits.nesting).ok().and_then(Kind::shown_by) else {
+                return Interest::Ignore;
+            };
+            (self.kind, self.guessed) = (shown, false);
+        }
         match kind {
             HttpEventKind::Response(response) if response.status.is_some_and(|status| status >= 300) => {
                 return Interest::Ignore;
@@ -157,7 +177,10 @@ impl Socket {
                 self.open.iter().position(|open| refused && open.response.is_none() && open.lane == event)
             }
             b"error" => self.open.iter().position(in_lane),
-            _ if response.is_some() => self.open.iter().position(|open| open.response == response),
+            _ if response.is_some() => match self.open.iter().position(|open| open.response == response) {
+                None if responses::is_last(kind) => Some(self.orphan(context, message, time)),
+                known => known,
+            },
             _ if realtime || kind.starts_with(b"response.steer") => None,
             _ => self.open.iter().position(|open| open.response.is_some() && in_lane(open)),
         };
@@ -182,22 +205,37 @@ impl Socket {
         time: Time,
     ) -> Option<usize> {
         let (lane, realtime) = (event.get("stream_id").str().id(), self.kind == Kind::Realtime);
-        if !realtime {
-            // A lane answers one request at a time, so the end of the last one was in a gap.
-            let overtaken = self.open.iter().position(|open| open.lane == lane && open.response.is_some());
-            if let Some(open) = overtaken.and_then(|at| self.open.remove(at)) {
-                open.finish(context, Ending::Unknown(Incomplete::BytesLost), time);
-            }
-        }
+        self.overtake(context, &lane, time);
         let waits = |open: &Open| open.response.is_none() && (realtime || open.lane == lane);
         if !self.open.iter().any(waits) {
-            let settings = if realtime { Json::default() } else { event.get("response") };
-            self.begin(context, settings, event.get("stream_id"), time);
+            self.begin_unasked(context, event, time);
         }
         let at = self.open.iter().position(waits)?;
         self.last_response.clone_from(&id);
         self.open.get_mut(at)?.response = id.or(Some(String::new()));
         Some(at)
+    }
+
+    /// Makes a call for the end of a response whose beginning was missed, so that its usage counts.
+    fn orphan(&mut self, context: &mut Context, event: Json<'_>, time: Time) -> usize {
+        self.overtake(context, &event.get("stream_id").str().id(), time);
+        self.missed.get_or_insert(Incomplete::BytesLost);
+        self.begin_unasked(context, event, time);
+        self.open.len() - 1
+    }
+
+    /// A lane answers one request at a time, so the end of its last one was in a gap.
+    fn overtake(&mut self, context: &mut Context, lane: &Option<String>, time: Time) {
+        let at = self.open.iter().position(|open| open.lane == *lane && open.response.is_some());
+        if let Some(open) = at.filter(|_| self.kind == Kind::Responses).and_then(|at| self.open.remove(at)) {
+            open.finish(context, Ending::Unknown(Incomplete::BytesLost), time);
+        }
+    }
+
+    /// A response of the Responses API repeats its request's settings.
+    fn begin_unasked(&mut self, context: &mut Context, event: Json<'_>, time: Time) {
+        let settings = if self.kind == Kind::Responses { event.get("response") } else { Json::default() };
+        self.begin(context, settings, event.get("stream_id"), time);
     }
 
     fn begin(&mut self, context: &mut Context, request: Json<'_>, lane: Json<'_>, time: Time) {

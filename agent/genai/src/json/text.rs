@@ -59,9 +59,8 @@ impl<'a> Str<'a> {
     ///
     /// Nearly all text is spelled so already, and is then neither decoded nor copied.
     pub fn normal(self) -> (Cow<'a, [u8]>, usize) {
-        let (backslashes, unusual) = if self.escaped { survey(self.raw) } else { (0, false) };
-        if !unusual {
-            return (self.raw.into(), self.raw.len() - backslashes);
+        if let Some(escapes) = if self.escaped { count_short_escapes(self.raw) } else { Some(0) } {
+            return (self.raw.into(), self.raw.len() - escapes);
         }
         let mut escapes = 0;
         let text = rewrite(self.raw, |out, character| match short_escape(character) {
@@ -107,20 +106,27 @@ fn bounded(text: &str, max: usize) -> Option<String> {
     Some(format!("{}~{digest:016x}", &text[..text.floor_char_boundary(max - 17)]))
 }
 
-/// Counts the backslashes, and looks for `\u`, `\/` and `\\`. Written so that it vectorises.
-fn survey(raw: &[u8]) -> (usize, bool) {
-    let (mut backslashes, mut unusual) = (0, false);
-    for (these, next) in raw.chunks(224).zip(raw.get(1..).unwrap_or_default().chunks(224)) {
-        let (mut count, mut found) = (0u8, 0u8);
+/// `None` if the text may have a `\u` or a `\/`. Written so that it vectorises.
+fn count_short_escapes(raw: &[u8]) -> Option<usize> {
+    let (mut backslashes, mut doubled) = (0, 0u8);
+    for (these, next) in raw.chunks(224).zip(raw.get(1..)?.chunks(224)) {
+        let (mut count, mut unusual) = (0u8, 0u8);
         for (&this, &next) in these.iter().zip(next) {
             let backslash = u8::from(this == b'\\');
             count = count.wrapping_add(backslash);
-            found |= backslash & u8::from((next == b'u') | (next == b'/') | (next == b'\\'));
+            unusual |= backslash & u8::from((next == b'u') | (next == b'/'));
+            doubled |= backslash & u8::from(next == b'\\');
+        }
+        if unusual != 0 {
+            return None;
         }
         backslashes += usize::from(count);
-        unusual |= found != 0;
     }
-    (backslashes, unusual)
+    if doubled == 0 {
+        return Some(backslashes);
+    }
+    // The loop passes over the last byte, which is a backslash only as the second of a pair.
+    Some(backslashes + usize::from(raw.ends_with(b"\\")) - memchr::memmem::find_iter(raw, br"\\").count())
 }
 
 /// Copies the text, and has `escape` write each character that was escaped.

@@ -140,3 +140,22 @@ fn realtime_has_a_call_for_each_response() {
     // Text costs $4 and $16 a million, and audio $32 and $64.
     assert!((second.cost.as_ref().unwrap().usd - 0.02624).abs() < 1e-9);
 }
+
+#[test]
+fn a_socket_joined_midway_is_known_by_its_messages() {
+    let tail = server(json!({"type": "response.output_text.delta", "delta": "late"}));
+    let steps =
+        [tail, completed("r1", None, 1), create("b", None), created("r2", None), completed("r2", None, 2)];
+    assert_eq!(summary(&socket("", steps)), ["- r1 1 bytes_lost", "b r2 2 -"]);
+
+    let other = open("GET", "").header("Upgrade", "websocket").then([server(json!({"type": "tick"}))]);
+    assert_eq!(Rig::new(config()).play(&other).1, Some(1));
+}
+
+#[test]
+fn the_end_of_an_unknown_response_keeps_its_usage_to_itself() {
+    let gap = [create("a", None), created("r1", None), Step::Lost(Part::Response), create("c", None)];
+    let steps =
+        gap.into_iter().chain([completed("r2", None, 2), created("r3", None), completed("r3", None, 3)]);
+    assert_eq!(summary(&socket(RESPONSES, steps)), ["a r1 - bytes_lost", "- r2 2 bytes_lost", "c r3 3 -"]);
+}
