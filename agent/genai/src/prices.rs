@@ -123,8 +123,9 @@ impl Prices {
                 price(table, maker, model)
             }),
         };
-        // The table lists some models without a price.
-        Some(Cost { usd: usd.ok()?.filter(|&usd| usd > 0.0)?, table: self.bundled_version.clone() })
+        // A free model costs nothing. But a zero for a call without tokens only means that its unit has no rate.
+        let usd = usd.ok()?.filter(|&usd| usd > 0.0 || meter.usage.input.is_some())?;
+        Some(Cost { usd, table: self.bundled_version.clone() })
     }
 }
 

@@ -8,6 +8,7 @@ use overhear_model::call::{Operation, Usage};
 use overhear_model::http::Headers;
 
 use super::{Api, Route, anthropic, bedrock_converse as converse, chat, cohere, vectors};
+use crate::fault::Fault;
 use crate::json::{Json, Tape};
 use crate::meter::add;
 use crate::part::{Part, Parts};
@@ -97,6 +98,7 @@ fn answer(reply: &mut Reply, name: &str, event: Json<'_>) {
     let bytes = BASE64_STANDARD.decode(&*event.get("bytes").str().decode()).unwrap_or_default();
     let mut tape = Tape::default();
     let Ok(chunk) = tape.parse(&bytes, CHUNK_NESTING) else { return reply.garble() };
+    reply.fail(Fault::stated(chunk.get("error")));
     match super::answering("", chunk) {
         Some(api) => (api.answer)(reply, "", chunk),
         None => text(reply, chunk),

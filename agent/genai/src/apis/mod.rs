@@ -50,8 +50,7 @@ static ALL: &[&Api] = &[
 pub static DEFAULT: &Api = &chat::API;
 
 /// Model servers whose path says nothing of the body: SageMaker, Databricks, Vertex's partners, Azure ML.
-const ANY_BODY: [&str; 5] =
-    ["/invocations", "/invocations-response-stream", ":rawPredict", ":streamRawPredict", "/score"];
+const ANY_BODY: [&str; 4] = ["/invocations", ":rawPredict", ":streamRawPredict", "/score"];
 
 pub struct Api {
     /// The provider of a host that is not known.

@@ -54,15 +54,13 @@ pub fn usage(reply: &mut Reply, usage: Json<'_>) -> bool {
 
     let read = ["prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens"];
     let written = ["cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens"];
+    let cache_read = first(inputs, &read).max(first(usage, &read));
+    let cache_write = first(inputs, &written).max(first(usage, &written));
     let meter = &mut reply.meter;
-    meter.cache_apart = false;
-    meter.update(Usage {
-        input,
-        output,
-        cache_read: first(inputs, &read).max(first(usage, &read)),
-        cache_write: first(inputs, &written).max(first(usage, &written)),
-        reasoning,
-    });
+    meter.update(Usage { input, output, cache_read, cache_write, reasoning });
+    // Gateways such as Portkey pass on Anthropic's input, which leaves the cache out.
+    let cached = add(cache_read, cache_write);
+    meter.cache_apart = cached > input || unlisted == cached && unlisted != reasoning;
     for (names, details) in
         [(INPUT, inputs), (OUTPUT, outputs), (CACHED, inputs.get("cached_tokens_details"))]
     {

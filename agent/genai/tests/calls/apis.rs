@@ -91,6 +91,11 @@ fn compatible_hosts_spell_usage_their_own_way() {
             Usage { cache_write: Some(30), ..usage(100, 20) },
         ),
         (json!({"usage": counts(json!({"completion_tokens_details": details}))}), reasoned(20)),
+        // Portkey's input leaves the cache out.
+        (
+            json!({"usage": counts(json!({"cache_read_input_tokens": 60, "total_tokens": 180}))}),
+            Usage { input: Some(160), ..cached },
+        ),
         // xAI's output leaves reasoning out, and Google's endpoint doesn't state it.
         (
             json!({"usage": counts(json!({"completion_tokens_details": details, "total_tokens": 135}))}),

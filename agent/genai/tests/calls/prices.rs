@@ -27,6 +27,7 @@ fn the_host_the_model_and_the_tier_set_the_price() {
         ("api.openai.com", "no-such-model", "", None),
         ("gateway.corp", "o3", "", Some(1000)),
         ("gateway.corp", "anthropic/claude-haiku-4-5", "", Some(600)),
+        ("openrouter.ai", "openai/gpt-oss-20b:free", "", Some(0)),
         // Open weights cost what their host charges.
         ("api.groq.com", "openai/gpt-oss-120b", "", Some(75)),
         ("localhost:8000", "gpt-oss-120b", "", None),
