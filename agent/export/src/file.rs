@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
+use std::mem::replace;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,7 +36,13 @@ impl SpanFile {
         let path = std::path::absolute(path).map_err(failed)?;
         let file = open(&path).map_err(failed)?;
         Ok(Self {
-            lines: Lines { path, file, max_size: settings.out_max_size as u64, keep: settings.out_keep },
+            lines: Lines {
+                path,
+                file,
+                max_size: settings.out_max_size as u64,
+                keep: settings.out_keep,
+                warned: false,
+            },
             dialect: settings.chosen_dialect(),
             capacity,
             spans: Queue::new(capacity),
@@ -103,6 +110,7 @@ struct Lines {
     file: File,
     max_size: u64,
     keep: Option<usize>,
+    warned: bool,
 }
 
 impl Lines {
@@ -136,8 +144,14 @@ impl Lines {
             Err(_) => false,
         };
         if movable && ours.len() > 0 && ours.len() + line.len() as u64 > self.max_size {
-            self.rotate()?;
-            return Ok(false);
+            match self.rotate() {
+                Ok(()) => return Ok(false),
+                // A large file is better than lost spans.
+                Err(error) if !replace(&mut self.warned, true) => {
+                    tracing::warn!("cannot rotate {}: {error}", self.path.display());
+                }
+                Err(_) => {}
+            }
         }
         let written = self.end_torn_line(ours.len()).and_then(|()| self.file.write_all(line));
         if written.is_err() {
@@ -173,8 +187,10 @@ impl Lines {
         );
         numbers.push(next);
         for old in numbers.into_iter().rev().skip(self.keep.unwrap_or(usize::MAX)).map(numbered) {
-            fs::remove_file(&old)?;
-            tracing::info!("deleted {}, as --out-keep asks", old.display());
+            match fs::remove_file(&old) {
+                Ok(()) => tracing::info!("deleted {}, as --out-keep asks", old.display()),
+                Err(error) => tracing::warn!("cannot delete {}: {error}", old.display()),
+            }
         }
         Ok(())
     }

@@ -12,6 +12,8 @@ use crate::mapping::names::CUT;
 use crate::stats::{Output, Stats};
 
 pub const MAX_REQUEST: usize = 4 << 20;
+/// Keeps requests with content under the 1 MiB that proxies often allow, unless one span alone is larger.
+const MAX_BATCH_WEIGHT: usize = 768 << 10;
 
 pub struct Queue {
     capacity: usize,
@@ -62,10 +64,11 @@ impl Queue {
     pub fn pop(&mut self) -> Option<Batch> {
         let service = self.order.pop_front()?;
         let waiting = self.items.get_mut(&service)?;
-        let mut size = resource_size(&service);
+        let (mut size, mut weight) = (resource_size(&service), 0);
         let fitting = waiting.iter().take_while(|item| {
             size += item.wire_size;
-            size <= MAX_REQUEST
+            weight += item.weight;
+            size <= MAX_REQUEST && weight <= MAX_BATCH_WEIGHT
         });
         let count = fitting.count().max(1);
         let items = waiting.drain(..count).collect();

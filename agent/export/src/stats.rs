@@ -24,12 +24,12 @@ pub struct Stats {
 impl Stats {
     pub fn new() -> Self {
         Self {
-            intake: Output::new("intake", "spans", "the export thread"),
-            file: Output::new("file", "records", "the --out file"),
-            traces: Output::new("otlp_traces", "spans", "the OTLP receiver"),
-            logs: Output::new("otlp_logs", "log records", "the OTLP receiver"),
-            metrics: Output::new("otlp_metrics", "batches of metrics", "the OTLP receiver"),
-            store: Output::new("content_store", "pieces of content", "the content store"),
+            intake: Output::new("intake", "span", "the export thread"),
+            file: Output::new("file", "record", "the --out file"),
+            traces: Output::new("otlp_traces", "span", "the OTLP receiver"),
+            logs: Output::new("otlp_logs", "log record", "the OTLP receiver"),
+            metrics: Output::new("otlp_metrics", "metrics request", "the OTLP receiver"),
+            store: Output::new("content_store", "content object", "the content store"),
             sampled_out: Counter::default(),
             content_dropped: Counter::default(),
         }
@@ -45,7 +45,8 @@ impl Stats {
         let mut losses: Vec<String> = outputs.into_iter().filter_map(Output::loss).collect();
         if let count @ 1.. = self.content_dropped.get() {
             losses.push(format!(
-                "{count} spans went without their content (a queue was full; see --max-memory)"
+                "{} went without content (a queue was full; see --max-memory)",
+                counted(count, "span")
             ));
         }
         losses
@@ -103,7 +104,7 @@ impl Output {
     pub fn delivered(&self, count: usize) {
         self.sent.add(count as u64);
         if std::mem::take(&mut lock(&self.state).failing) {
-            tracing::info!("{} takes {} again", self.target, self.unit);
+            tracing::info!("{} takes {}s again", self.target, self.unit);
         }
     }
 
@@ -113,7 +114,7 @@ impl Output {
         let mut state = lock(&self.state);
         cause.clone_into(&mut state.cause);
         if !std::mem::replace(&mut state.failing, true) {
-            tracing::warn!("cannot deliver {} to {}: {cause}; retrying", self.unit, self.target);
+            tracing::warn!("cannot deliver {}s to {}: {cause}; retrying", self.unit, self.target);
         }
     }
 
@@ -131,7 +132,7 @@ impl Output {
         }
         if state.warned_of_drops.is_none_or(|warned| warned.elapsed() > QUIET) {
             state.warned_of_drops = Some(Instant::now());
-            tracing::warn!("dropping {} for {}: {cause}", self.unit, self.target);
+            tracing::warn!("dropping {}s for {}: {cause}", self.unit, self.target);
         }
     }
 
@@ -139,8 +140,12 @@ impl Output {
         let lost = self.dropped.get() + self.queued() as u64;
         let state = lock(&self.state);
         let cause = if state.cause.is_empty() { "out of time" } else { &state.cause };
-        (lost > 0).then(|| format!("{lost} {} did not reach {} ({cause})", self.unit, self.target))
+        (lost > 0).then(|| format!("{} did not reach {} ({cause})", counted(lost, self.unit), self.target))
     }
+}
+
+fn counted(count: u64, unit: &str) -> String {
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A panic on one thread must not take the others with it: capture calls in here.

@@ -16,16 +16,17 @@ pub enum Keep {
 
 /// Shortens the longest texts, then leaves out pieces, until the list's JSON has at most `limit` bytes.
 pub fn fit(pieces: &mut Vec<impl Piece>, limit: usize, keep: Keep, cut: &mut bool) -> String {
-    *cut |= shorten_all(pieces, limit);
+    // What is too long even without JSON's framing is not worth writing out first.
+    let longest = level(lengths(pieces), limit).max(MIN_TEXT);
+    *cut |= shorten_all(pieces, longest);
     loop {
         let json = list_json(pieces);
         if json.len() <= limit || pieces.is_empty() {
             return json;
         }
         *cut = true;
-        let mut lengths = Vec::new();
-        pieces.iter_mut().for_each(|piece| piece.texts(&mut |text, _| lengths.push(text.len())));
-        // Escapes make the JSON longer than its texts. Aiming a little low ends this in a few rounds.
+        let lengths = lengths(pieces);
+        // Aiming a little low ends this in a few rounds.
         let share = limit as f64 / json.len() as f64 * 0.97;
         let budget = (lengths.iter().sum::<usize>() as f64 * share) as usize;
         if !shorten_all(pieces, level(lengths, budget).max(MIN_TEXT)) {
@@ -72,6 +73,12 @@ fn shorten_all(pieces: &mut [impl Piece], bytes: usize) -> bool {
         });
     }
     changed
+}
+
+fn lengths(pieces: &mut [impl Piece]) -> Vec<usize> {
+    let mut lengths = Vec::new();
+    pieces.iter_mut().for_each(|piece| piece.texts(&mut |text, _| lengths.push(text.len())));
+    lengths
 }
 
 /// The greatest length such that the texts, each cut to it, total at most `budget`.

@@ -1,8 +1,11 @@
 //! Replaces keys and tokens, e-mail addresses, card numbers and the user's patterns.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
+use foldhash::HashSet;
+use foldhash::quality::RandomState;
 use regex::{Captures, Regex};
 
 use super::format::is_json;
@@ -14,6 +17,7 @@ const CARD: &str = "[REDACTED:card]";
 const OWN: &str = "[REDACTED]";
 /// How often JSON inside a JSON string is opened.
 const MAX_DEPTH: u8 = 4;
+const MAX_CLEAN: usize = 50_000;
 
 /// How the name of a secret ends.
 const SECRET_NAME: &str = r"(?i-u:(?:api|access|secret|private|account|signing|license)[ _-]?key|secret|token|pass(?:word|wd|phrase)|authorization|credentials?)";
@@ -24,6 +28,10 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(Patterns::new);
 
 pub struct Redactor {
     own: Vec<Regex>,
+    /// Texts in which nothing was found. An agent sends its whole history with each call.
+    clean: HashSet<[u64; 2]>,
+    /// Two secret seeds make 128 bits, so that no other text passes for a clean one.
+    hashers: [RandomState; 2],
 }
 
 impl Redactor {
@@ -35,16 +43,28 @@ impl Redactor {
             )),
             result => result.map_err(|error| Error::setting("--redact", error)),
         };
-        Ok(Self { own: patterns.iter().map(compile).collect::<Result<_, _>>()? })
+        let own = patterns.iter().map(compile).collect::<Result<_, _>>()?;
+        Ok(Self { own, clean: HashSet::default(), hashers: Default::default() })
     }
 
     /// JSON stays JSON, unless one of the user's patterns matches across its structure.
-    pub fn redact(&self, text: &mut String) {
+    pub fn redact(&mut self, text: &mut String) {
+        let hash = |text: &str| self.hashers.each_ref().map(|hasher| hasher.hash_one(text));
+        let before = hash(text);
+        if self.clean.contains(&before) {
+            return;
+        }
         self.redact_at(text, 0);
+        if hash(text) == before {
+            if self.clean.len() == MAX_CLEAN {
+                self.clean.clear();
+            }
+            self.clean.insert(before);
+        }
     }
 
     /// A URL's query can hold a signature under any name.
-    pub fn redact_uri(&self, uri: &mut String) {
+    pub fn redact_uri(&mut self, uri: &mut String) {
         uri.truncate(uri.find(['?', '#']).unwrap_or(uri.len()));
         self.redact(uri);
     }

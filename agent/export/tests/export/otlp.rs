@@ -143,9 +143,7 @@ fn a_full_queue_gives_up_content_first_and_counts_what_it_drops() {
     let lost = sum(&exporter, dropped, TRACES) as usize;
     receiver.up();
     let error = exporter.shutdown(PATIENCE).unwrap_err().to_string();
-    assert!(
-        error.contains(&format!("{lost} spans did not reach")) && error.contains("without their content")
-    );
+    assert!(error.contains(&format!("{lost} spans did not reach")) && error.contains("without content"));
     assert_eq!(receiver.ids().len(), 500 - lost);
     // With their content, 50 would have filled it.
     assert!((100..400).contains(&lost), "{lost}");
@@ -158,7 +156,7 @@ fn shutdown_gives_up_on_a_receiver_that_stays_down() {
     let exporter = start(&receiver.settings("http/protobuf"));
     exporter.export(call(1));
     let error = exporter.shutdown(Duration::from_millis(100)).unwrap_err().to_string();
-    assert!(error.contains("1 spans did not reach"), "{error}");
+    assert!(error.contains("1 span did not reach"), "{error}");
 }
 
 #[test]
