@@ -27,7 +27,7 @@ fn only_files_with_tls_code_have_hooks() -> Result<()> {
                 // GnuTLS ships an `SSL_read` and an `SSL_write` of its own.
                 Stack::OpenSsl | Stack::BoringSsl => "extended master secret\ngnutls_record_recv",
                 Stack::GnuTls => "GNUTLS_DEBUG_LEVEL",
-                Stack::Go => "tls: use of closed connection",
+                Stack::Go => "oversized record received",
                 Stack::Rustls => "PeerMisbehaved",
             };
             Command::new("grep").args(["-qaF", witness, path]).run().context(path.to_owned())?;

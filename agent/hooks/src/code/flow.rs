@@ -50,9 +50,22 @@ impl Function {
         let mut budget = MAX_VISITS;
         while let Some(step) = pending.pop_first().and_then(|address| function.steps.get(&address)) {
             let (from, after) = (step.instruction.address, step.state.after(&step.instruction));
+            let may_not_return = matches!(step.instruction.flow, Flow::Call(_)) || step.instruction.is_idle();
             for next in step.successors.clone() {
                 budget = budget.checked_sub(1)?;
                 let changed = match function.steps.get_mut(&next) {
+                    // A call that never returns, and any padding behind it, can run into another frame's code.
+                    Some(known)
+                        if may_not_return
+                            && known
+                                .state
+                                .depth()
+                                .zip(after.depth())
+                                .is_some_and(|(one, other)| one != other) =>
+                    {
+                        function.steps.get_mut(&from)?.successors.clear();
+                        continue;
+                    }
                     Some(known) => known.state.join(&after),
                     None => function.add(image, next, after.clone(), &bounds).map(|()| true)?,
                 };

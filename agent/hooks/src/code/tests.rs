@@ -68,6 +68,13 @@ fn exits_are_in_the_tail_callee_but_not_in_the_next_function() {
 }
 
 #[test]
+fn a_call_that_never_returns_does_not_spoil_the_code_behind_it() {
+    // je other; push rbx; call abort; nop; other: push rbx; ud2
+    let function = x86("7407 53 e800000000 90 53 0f0b");
+    assert_eq!(function.spot_from(ENTRY + 9, &[(function.argument(0), 8)]), Some(spot(9, [Register(RDI)])));
+}
+
+#[test]
 fn a_function_that_may_leave_unseen_has_no_exits() {
     // je other; ret; other: jmp rax
     assert_eq!(exits("7401 c3 ffe0"), None);

@@ -67,6 +67,8 @@ fn trap(decoded: &iced_x86::Instruction, bytes: &[u8]) -> Trap {
         // push, jcc, call and jmp. Longer nops are left alone: newer kernels rewrite them into calls.
         [0x50..=0x57] | [0x41, 0x50..=0x57] => Trap::Emulated,
         [0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..] => Trap::Emulated,
+        // What a linker makes of a call through the GOT.
+        [0x67, 0xe8, ..] => Trap::Emulated,
         // `rep ret`, and a call through the GOT.
         [0xf3, 0xc3] | [0xff, 0x15, ..] => Trap::Stepped,
         // Any other legacy prefix, and moves to and from segment and control registers.

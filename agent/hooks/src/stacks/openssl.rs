@@ -113,9 +113,9 @@ fn internals(plan: &mut Plan<'_>, probe: Probe, name: &str) -> Option<()> {
         }
         // Only its callers see what it returns.
         for caller in callers_near(plan.image, function.entry) {
-            let call =
-                unique(caller.calls().filter(|it| it.instruction.flow == Flow::Call(Some(function.entry))))?;
-            plan.transfer_at(probe, &caller, call, arguments)?;
+            for call in caller.calls().filter(|it| it.instruction.flow == Flow::Call(Some(function.entry))) {
+                plan.transfer_at(probe, &caller, call, arguments)?;
+            }
         }
     }
     (plan.sites.len() > before).then_some(())
