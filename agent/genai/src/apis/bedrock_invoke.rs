@@ -120,27 +120,23 @@ fn is_text(answer: Json<'_>) -> bool {
 
 /// Reads Claude's legacy completions, Llama, Titan, Jurassic, Command and Mistral.
 fn text(reply: &mut Reply, answer: Json<'_>) {
-    fn first<'a>(object: Json<'a>, keys: &[&str]) -> Json<'a> {
-        keys.iter().fold(Json::default(), |found, key| found.or(object.get(key)))
-    }
     reply.identify(answer.get("id"), answer.get("model"));
     vectors::item(reply, answer.get("embedding"));
     let mut output = None;
-    let choices = first(answer, &["results", "completions", "generations", "outputs"]).or(answer);
+    let choices = answer.any(&["results", "completions", "generations", "outputs"]).or(answer);
     for (position, choice) in choices.each().enumerate() {
         reply.choose(choice.get("index").count().unwrap_or(position as u64));
-        let text =
-            first(choice, &["completion", "generation", "outputText", "text"]).or(choice.at("data.text"));
+        let text = choice.any(&["completion", "generation", "outputText", "text"]).or(choice.at("data.text"));
         reply.push(Part::Text(text.str()));
-        let reason = first(choice, &["stop_reason", "completionReason", "finish_reason"]);
+        let reason = choice.any(&["stop_reason", "completionReason", "finish_reason"]);
         reply.finish_reason(reason.or(choice.at("finishReason.reason")).str());
         output = add(
             output,
-            first(choice, &["tokenCount", "totalOutputTextTokenCount", "generation_token_count"]).count(),
+            choice.any(&["tokenCount", "totalOutputTextTokenCount", "generation_token_count"]).count(),
         );
     }
     reply.done |= answer.has("embedding");
-    let input = first(answer, &["inputTextTokenCount", "prompt_token_count"]).count();
+    let input = answer.any(&["inputTextTokenCount", "prompt_token_count"]).count();
     if !reply.meter.settled {
         reply.meter.update(Usage { input, output, ..Usage::default() });
         reply.meter.settled = reply.done && input.is_some() && (output.is_some() || answer.has("embedding"));

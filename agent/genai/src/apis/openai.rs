@@ -29,8 +29,7 @@ pub fn request(prompt: &mut Prompt, request: Json<'_>) {
 
 /// Reads a `usage` object. Gives whether it had counts.
 pub fn usage(reply: &mut Reply, usage: Json<'_>) -> bool {
-    let first = |object: Json<'_>, keys: &[&str]| keys.iter().find_map(|key| object.get(key).count());
-    let details = |keys: [&str; 3]| keys.iter().fold(Json::default(), |found, key| found.or(usage.get(key)));
+    let first = |object: Json<'_>, keys: &[&str]| object.any(keys).count();
     let input = first(usage, &["prompt_tokens", "input_tokens"]);
     let mut output = first(usage, &["completion_tokens", "output_tokens"]);
     let stated = add(input, output);
@@ -38,8 +37,8 @@ pub fn usage(reply: &mut Reply, usage: Json<'_>) -> bool {
     if stated.is_none() || stated == Some(0) && reply.meter.usage.input.is_some() {
         return false;
     }
-    let inputs = details(["prompt_tokens_details", "input_tokens_details", "input_token_details"]);
-    let outputs = details(["completion_tokens_details", "output_tokens_details", "output_token_details"]);
+    let inputs = usage.any(&["prompt_tokens_details", "input_tokens_details", "input_token_details"]);
+    let outputs = usage.any(&["completion_tokens_details", "output_tokens_details", "output_token_details"]);
     let reasoning = first(outputs, &["reasoning_tokens"]).or(first(usage, &["reasoning_tokens"]));
 
     // xAI and Google leave reasoning out of the output, as their totals show. Perplexity bills it apart.

@@ -173,7 +173,7 @@ fn output(to: &mut impl Parts, item: Json<'_>) {
             to.push(Part::Call {
                 id: item.get("call_id").or(item.get("id")).str(),
                 name: item.get("name").str().or(Str::new(kind.strip_suffix(b"_call").unwrap_or(kind))),
-                arguments: keys.into_iter().fold(Json::default(), |found, key| found.or(item.get(key))),
+                arguments: item.any(&keys),
             });
         }
         _ => {}

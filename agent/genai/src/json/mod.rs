@@ -41,12 +41,17 @@ impl<'a> Json<'a> {
         })
     }
 
+    /// The value of the first of these keys that is there.
+    pub fn any(self, keys: &[&str]) -> Self {
+        keys.iter().map(|key| self.get(key)).find(|value| value.exists()).unwrap_or_default()
+    }
+
     pub fn has(self, key: &str) -> bool {
         self.get(key).exists()
     }
 
     pub fn has_any(self, keys: &[&str]) -> bool {
-        keys.iter().any(|key| self.has(key))
+        self.any(keys).exists()
     }
 
     /// Null counts as absent.
