@@ -4,15 +4,7 @@ pub use numbers::*;
 
 #[cfg(bpf_target_arch = "x86_64")]
 mod numbers {
-    /// rdi, rsi, rdx, rcx, r8, r9.
-    pub const ARGUMENTS: [usize; 6] = [14, 13, 12, 11, 9, 8];
-    /// rax.
-    pub const RESULT: usize = 10;
-    /// rax, rbx, rcx.
-    pub const GO_ARGUMENTS: [usize; 3] = [10, 5, 11];
-    /// r14.
-    pub const GOROUTINE: usize = 1;
-
+    pub const STACK_POINTER: usize = 19;
     /// orig_rax.
     pub const SYSCALL_NUMBER: usize = 15;
     /// rdi, rsi.
@@ -29,11 +21,7 @@ mod numbers {
 
 #[cfg(bpf_target_arch = "aarch64")]
 mod numbers {
-    pub const ARGUMENTS: [usize; 6] = [0, 1, 2, 3, 4, 5];
-    pub const RESULT: usize = 0;
-    pub const GO_ARGUMENTS: [usize; 3] = [0, 1, 2];
-    pub const GOROUTINE: usize = 28;
-
+    pub const STACK_POINTER: usize = 31;
     /// syscallno.
     pub const SYSCALL_NUMBER: usize = 35;
     /// orig_x0, x1.

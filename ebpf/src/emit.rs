@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use core::ptr;
 
 use aya_ebpf::helpers::generated as helpers;
-use overhear_ebpf_common::{Notice, Record, SkipSlot, Source, Span, Stream, Tally};
+use overhear_ebpf_common::{Notice, Record, SkipSlot, Source, Stream, Tally};
 
 use crate::kernel::now;
 use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
@@ -13,6 +13,17 @@ use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
 /// A reservation's size must be constant, so it is a power of two between these.
 const SMALLEST_PIECE: u64 = 256;
 const LARGEST_PIECE: u64 = 256 << 10;
+
+/// Bytes to copy, and where in their stream they belong. Copying uses it up.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Span {
+    /// An address in the process, or an offset in the packet.
+    pub at: u64,
+    pub len: u64,
+    pub offset: u64,
+    pub time: u64,
+}
 
 /// Where bytes come from.
 pub trait Origin: Copy {
@@ -47,20 +58,20 @@ pub fn append<const PIECES: usize>(stream: &mut Stream, direction: u16, span: &m
 
 /// Copies what is not skipped, and counts what is lost. Bytes from `floor` on may still come.
 #[inline(never)]
-pub fn copy<O: Origin>(stream: &Stream, direction: u16, span: &mut Span, floor: u64, origin: O) {
+pub fn copy<O: Origin>(stream: &mut Stream, direction: u16, span: &mut Span, floor: u64, origin: O) {
     let skipped = skipped(stream, direction, span);
     advance(span, skipped);
     for _ in 1..O::PIECES {
         if volatile(&span.len) <= LARGEST_PIECE {
             break;
         }
-        piece::<O, LARGEST_PIECE>(&stream.source, direction, span, floor, origin);
+        piece::<O, LARGEST_PIECE>(stream, direction, span, floor, origin);
     }
     if volatile(&span.len) != 0 {
-        piece::<O, SMALLEST_PIECE>(&stream.source, direction, span, floor, origin);
+        piece::<O, SMALLEST_PIECE>(stream, direction, span, floor, origin);
     }
     if volatile(&span.len) != 0 {
-        count(Tally::RingBytesLost, span.len);
+        lose(stream, direction, span, span.len);
     }
 }
 
@@ -103,7 +114,7 @@ pub fn reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Rec
         count(Tally::RingEventsLost, 1);
         return None;
     };
-    (record.source, record.kind) = (*source, kind);
+    (record.source, record.kind, record.other_lost) = (*source, kind, 0);
     Some(record)
 }
 
@@ -116,16 +127,16 @@ pub fn submit(record: &'static mut Record) {
 
 /// Copies the start of `span` into a reservation of at least `MIN` bytes.
 #[inline(never)]
-fn piece<O: Origin, const MIN: u64>(source: &Source, direction: u16, span: &mut Span, floor: u64, origin: O) {
+fn piece<O: Origin, const MIN: u64>(stream: &mut Stream, direction: u16, span: &mut Span, floor: u64, origin: O) {
     let mut len = opaque(span.len.min(LARGEST_PIECE));
     let mut room = MIN;
     while room < LARGEST_PIECE && room < len {
         room *= 2;
     }
-    let Some(record) = reserve(source, Record::DATA, room) else {
-        count(Tally::RingBytesLost, len);
-        return advance(span, len);
+    let Some(record) = reserve(&stream.source, Record::DATA, room) else {
+        return lose(stream, direction, span, len);
     };
+    record.other_lost = stream.lost[usize::from(direction & 1 ^ 1)];
     (record.time, record.offset, record.floor) = (span.time, span.offset, floor.min(span.offset));
     (record.len, record.direction) = (len as u32, direction);
     // The verifier must see the bounds on the very register that the helper gets.
@@ -155,6 +166,13 @@ fn skipped(stream: &Stream, direction: u16, span: &Span) -> u64 {
     };
     // The slot may have changed hands meanwhile.
     if volatile(&slot.stream) == id { len } else { 0 }
+}
+
+#[inline(never)]
+fn lose(stream: &mut Stream, direction: u16, span: &mut Span, len: u64) {
+    advance(span, len);
+    stream.lost[usize::from(direction & 1)] = span.offset;
+    count(Tally::RingBytesLost, len);
 }
 
 fn advance(span: &mut Span, len: u64) {

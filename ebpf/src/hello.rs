@@ -8,6 +8,7 @@ use overhear_ebpf_common::{Config, Member, Notice, Record, Socket, Tally};
 use crate::kernel::{Task, now};
 use crate::maps::{COUNTERS, SCANS, entry, flag, volatile};
 use crate::socket::Packet;
+use crate::tls::{APPLICATION_DATA, HANDSHAKE};
 use crate::{emit, scope};
 
 /// TCP's attempts come 0.2, 0.6, 1.4 and 3 s after the first.
@@ -18,8 +19,6 @@ const LONGEST_PREAMBLE: u64 = 16 << 10;
 const SHORTEST_REQUEST: u32 = 150;
 
 const CHANGE_CIPHER_SPEC: u8 = 20;
-const HANDSHAKE: u8 = 22;
-const APPLICATION_DATA: u8 = 23;
 
 /// Whether a payload starts as a TLS record does.
 pub fn is_tls(start: [u8; 6]) -> bool {

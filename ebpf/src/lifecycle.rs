@@ -1,13 +1,12 @@
 //! Keeps the members up to date as processes fork, exec and exit.
 
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use overhear_ebpf_common::{Config, Member, Notice, Object};
+use overhear_ebpf_common::{Config, Member, Notice};
 
 use crate::kernel::Task;
-use crate::maps::{CALLS, MEMBERS, STDIO, entry, flag};
-use crate::{emit, scope};
+use crate::maps::{CALLS, CIPHERS, MEMBERS, STDIO, entry, flag};
+use crate::{emit, scope, tls};
 
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
@@ -44,7 +43,8 @@ fn sched_process_exit(_: RawTracePointContext) -> i32 {
     let task = Task::current();
     let pid = task.pid();
     if let Some(member) = entry(&MEMBERS, &pid) {
-        let _ = CALLS.remove(Object { process: member.id, address: bpf_get_current_pid_tgid() });
+        let thread = tls::thread(member);
+        let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
         if task.live_threads() == 0 {
             let _ = STDIO.remove(pid);
             scope::remove(pid, member, Notice::EXIT);

@@ -9,6 +9,7 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "BPF has no other atomic add")]
 
+mod aead;
 mod arch;
 mod emit;
 mod hello;
@@ -16,6 +17,7 @@ mod kernel;
 mod lifecycle;
 mod maps;
 mod scope;
+mod site;
 mod socket;
 mod stdio;
 mod tls;

@@ -7,7 +7,7 @@ use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOE
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use overhear_ebpf_common::{
-    Call, Cgroup, Config, Member, Notice, Object, Record, Scan, SkipSlot, Socket, Stdio, Stream, Tally,
+    Call, Cgroup, Cipher, Config, Member, Notice, Object, Record, Scan, SkipSlot, Socket, Stdio, Stream, Tally,
 };
 
 /// Grows as it fills, so that an idle overhear is small and starts at once.
@@ -18,7 +18,7 @@ type Shared<T, const LEN: usize> = Array<T, LEN, { BPF_F_MMAPABLE as usize }>;
 #[btf_map]
 pub static RECORDS: RingBuf<Record, 1> = RingBuf::new();
 #[btf_map]
-pub static NOTICES: RingBuf<Notice, { 1 << 20 }> = RingBuf::new();
+pub static NOTICES: RingBuf<Notice, { Notice::RING }> = RingBuf::new();
 #[btf_map]
 pub static MEMBERS: Table<u32, Member, 65_536> = Table::new();
 #[btf_map]
@@ -29,6 +29,8 @@ pub static SCANS: Table<u64, Scan, 16_384> = Table::new();
 pub static STREAMS: Table<Object, Stream, 1> = Table::new();
 #[btf_map]
 pub static CALLS: Table<Object, Call, 1> = Table::new();
+#[btf_map]
+pub static CIPHERS: Table<Object, Cipher, 65_536> = Table::new();
 #[btf_map]
 pub static STDIO: Table<u32, Stdio, 4096> = Table::new();
 #[btf_map]

@@ -11,9 +11,9 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::{cgroup_skb, sock_ops};
 use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
-use overhear_ebpf_common::{Endpoints, Notice, Member, Record, Span, Socket, Source};
+use overhear_ebpf_common::{Endpoints, Notice, Member, Record, Socket, Source};
 
-use crate::emit::{self, Origin};
+use crate::emit::{self, Origin, Span};
 use crate::kernel::{Task, now, random_id};
 use crate::maps::{SOCKETS, zeroed};
 use crate::{hello, scope};
@@ -182,7 +182,7 @@ fn copy(packet: Packet, sk: &mut bpf_sock, socket: &mut Socket, direction: u16, 
     if segment.len != 0 && end > next {
         socket.stream.offsets[this] = if offset <= floor { end.max(floor) } else { floor };
         let mut span = Span { at: segment.payload.into(), len: segment.len.into(), offset, time: now() };
-        emit::copy(&socket.stream, direction, &mut span, floor, packet);
+        emit::copy(&mut socket.stream, direction, &mut span, floor, packet);
     }
     if segment.flags & RST != 0 {
         emit::close(&socket.stream, direction);

@@ -4,10 +4,10 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use overhear_ebpf_common::{Record, Span, Stdio};
+use overhear_ebpf_common::{Record, Stdio};
 
 use crate::arch::*;
-use crate::emit;
+use crate::emit::{self, Span};
 use crate::kernel::{Task, now, read, read_user};
 use crate::maps::{STDIO, entry};
 use crate::scope;

@@ -1,2 +1,62 @@
-//! Shows what unmodified LLM programs do, as OpenTelemetry traces and metrics.
-fn main() {}
+//! The `overhear` binary.
+
+mod child;
+mod commands;
+mod config;
+mod key;
+mod log;
+mod pipeline;
+mod signals;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use overhear_probe::prober;
+
+/// Shows what unmodified LLM programs do, as OpenTelemetry traces and metrics
+#[derive(Parser)]
+#[command(name = "overhear", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// A TOML file of settings, named as their flags are. Flags and variables come first
+    #[arg(long, global = true, value_name = "FILE", env = "OVERHEAR_CONFIG", help_heading = "General")]
+    config: Option<PathBuf>,
+    /// Say more about overhear itself; may be repeated. No level shows observed text
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, help_heading = "General")]
+    verbose: u8,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run a command, and observe it and all that it starts
+    Run(Box<commands::run::Args>),
+    /// Observe running processes, cgroups or containers until stopped
+    Watch(Box<commands::watch::Args>),
+    /// Print span files as trees, with findings and totals
+    Show(commands::show::Args),
+    /// Write span files as one self-contained HTML page
+    Report(commands::report::Args),
+    #[command(name = prober::SUBCOMMAND, hide = true)]
+    Prober { socket: String },
+}
+
+fn main() -> ExitCode {
+    config::parse().and_then(dispatch).unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "overhear: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    log::start(cli.verbose);
+    match cli.command {
+        Command::Run(args) => commands::run::main(*args),
+        Command::Watch(args) => commands::watch::main(*args),
+        Command::Show(args) => commands::show::main(args),
+        Command::Report(args) => commands::report::main(args),
+        Command::Prober { socket } => Ok(prober::connect(&socket).map(|()| ExitCode::SUCCESS)?),
+    }
+}

@@ -12,6 +12,7 @@ pub struct ProcessId(pub u64);
 pub struct Process {
     pub id: ProcessId,
     pub pid: Option<u32>,
+    pub parent_pid: Option<u32>,
     /// The executable's file name.
     pub executable: Option<String>,
     pub service: Arc<Service>,

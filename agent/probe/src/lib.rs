@@ -1,1 +1,23 @@
 //! Scopes processes, attaches probes and yields their bytes.
+//!
+//! It runs as two processes. The [`prober`] keeps the privileges: it loads the kernel programs,
+//! reads `/proc` and attaches. [`Capture`] needs none: it reads the ring buffer that it is handed.
+
+mod capture;
+mod channel;
+mod error;
+pub mod inspect;
+mod kernel;
+mod mounts;
+pub mod privileges;
+pub mod prober;
+mod ring;
+mod settings;
+mod shared;
+mod streams;
+mod sys;
+
+pub use capture::{Capture, Starting};
+pub use error::Error;
+pub use settings::{CgroupRule, Scope, Settings};
+pub use sys::close_all_but;

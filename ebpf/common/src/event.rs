@@ -12,6 +12,8 @@ pub struct Record {
     pub offset: u64,
     /// No later record of this direction starts before here, so what is missing up to here is lost.
     pub floor: u64,
+    /// The other direction's `Stream::lost`, so that a loss is known before the reply to it.
+    pub other_lost: u64,
     pub len: u32,
     pub kind: u16,
     pub direction: u16,
@@ -77,6 +79,9 @@ pub struct Notice {
 }
 
 impl Notice {
+    /// The size of the ring.
+    pub const RING: usize = 1 << 20;
+
     pub const EXEC: u32 = 1;
     /// Its last thread is leaving.
     pub const EXIT: u32 = 2;

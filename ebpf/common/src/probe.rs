@@ -32,7 +32,7 @@ pub enum Probe {
     AeadSeal,
     /// The same, but the plaintext is there at the exit.
     AeadEnterOpen,
-    /// `()`.
+    /// `(result?)`, an `int` that is zero if the record was not genuine.
     AeadExitOpen,
 }
 
@@ -45,7 +45,7 @@ impl Probe {
 /// A probe and its operands, packed as the attach cookie.
 ///
 /// An operand is zero if absent, `1 + n` for word `n` of `pt_regs`, and `STACK + n` for the eight
-/// bytes at `4 * n` above the stack pointer.
+/// bytes at `n` above the stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Cookie(pub u64);

@@ -56,7 +56,7 @@ pub struct Scan {
     pub code_pages: u64,
 }
 
-/// A key of the maps that hold something of a process: a TLS object, a thread or a goroutine.
+/// A key of the maps that hold something of a process: a TLS object or a thread.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Object {
@@ -70,31 +70,33 @@ pub struct Object {
 pub struct Stream {
     pub source: Source,
     pub offsets: [u64; 2],
+    /// Where its latest bytes that found no room in the ring end.
+    pub lost: [u64; 2],
 }
 
-/// Bytes to copy, and where in their stream they belong. Copying uses it up.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Span {
-    /// An address in the process, or an offset in the packet.
-    pub at: u64,
-    pub len: u64,
-    pub offset: u64,
-    pub time: u64,
-}
-
-/// The read or write that a thread or goroutine is in.
+/// The read or write that a thread is in, in the `CALLS` map.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Call {
-    /// Until the exit, its `len` is the buffer's size.
-    pub span: Span,
-    /// The TLS object; zero between calls.
+    /// Its key in `STREAMS`; zero between calls.
     pub connection: u64,
-    /// Where an `_ex` function puts its count. For Go, the top of the stack if the buffer is on it.
-    pub extra: u64,
-    pub direction: u16,
-    pub padding: [u16; 3],
+    pub buffer: u64,
+    /// Where the function puts its count, or zero. For a record, its header.
+    pub count: u64,
+    /// When a write began; zero for a read.
+    pub began: u64,
+}
+
+/// The connections of a cipher context, in the `CIPHERS` map. Each is a key in `STREAMS`, or zero.
+///
+/// A thread has an entry too, with the connections that its next contexts take over.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cipher {
+    /// By direction: if it turns out to seal, and if it turns out to open.
+    pub connections: [u64; 2],
+    /// For a thread, the context that it keyed last.
+    pub previous: u64,
 }
 
 /// A TCP socket of a member, in the `SOCKETS` storage. Accepted sockets copy their listener's.

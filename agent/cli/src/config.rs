@@ -1,0 +1,125 @@
+//! `--config FILE`. Its keys are the flags' names, so each setting is defined, and checked, once.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, Parser};
+use toml::{Table, Value};
+
+/// Exits on a bad flag, as clap does.
+pub fn parse<Cli: Parser>() -> Result<Cli> {
+    Ok(Cli::parse_from(merge::<Cli>(env::args_os().collect())?))
+}
+
+/// Adds the file's settings to the arguments, but for those that a flag or variable gives.
+fn merge<Cli: CommandFactory>(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+    let mut cli = Cli::command().ignore_errors(true);
+    let Ok(matches) = cli.try_get_matches_from_mut(&arguments) else { return Ok(arguments) };
+    let (Some(path), Some((name, given))) = (matches.get_one::<PathBuf>("config"), matches.subcommand()) else {
+        return Ok(arguments);
+    };
+    let settings = read(path, &cli, name, given).with_context(|| path.display().to_string())?;
+    // The subcommand's name, and not a value of `--config` that is spelled like it.
+    let at = (1..arguments.len()).find(|at| arguments[*at] == name && arguments[at - 1] != "--config");
+    let at = at.map_or(arguments.len(), |at| at + 1);
+    arguments.splice(at..at, settings.into_iter().map(OsString::from));
+    Ok(arguments)
+}
+
+fn read(path: &Path, cli: &Command, subcommand: &str, given: &ArgMatches) -> Result<Vec<String>> {
+    let text = fs::read_to_string(path).context("cannot read it")?;
+    // The parser's own message quotes the line, which may hold a secret.
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        anyhow::anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+    })?;
+    let command = cli.find_subcommand(subcommand).context("no such command")?;
+    let is_given =
+        |arg: &Arg| given.value_source(arg.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue);
+    // Scopes add up, so the file's would widen the one that the user asked for.
+    let is_scope = |arg: &Arg| arg.get_help_heading() == Some("Scope");
+    let scope_given = command.get_arguments().any(|arg| is_scope(arg) && is_given(arg));
+
+    let mut arguments = Vec::new();
+    for (key, value) in &table {
+        let flag = key.replace('_', "-");
+        let is_it = |arg: &&Arg| arg.get_long() == Some(&flag) && !matches!(&*flag, "config" | "help");
+        match command.get_arguments().find(is_it) {
+            Some(arg) if is_given(arg) || scope_given && is_scope(arg) => {}
+            Some(arg) => arguments.extend(spell(arg, &flag, value).with_context(|| format!("the setting {key:?}"))?),
+            // One file can serve several commands.
+            None if cli.get_subcommands().flat_map(Command::get_arguments).any(|arg| is_it(&arg)) => {}
+            None => bail!("unknown setting {key:?}; `overhear {subcommand} --help` lists them, and none is in a table"),
+        }
+    }
+    Ok(arguments)
+}
+
+/// The flags that say the same as a setting.
+fn spell(arg: &Arg, flag: &str, value: &Value) -> Result<Vec<String>> {
+    let text = match (arg.get_action(), value) {
+        (ArgAction::SetTrue | ArgAction::Count, Value::Boolean(on)) => return Ok(vec![format!("--{flag}"); usize::from(*on)]),
+        (ArgAction::Count, Value::Integer(count @ 0..=9)) => return Ok(vec![format!("--{flag}"); *count as usize]),
+        (ArgAction::SetTrue | ArgAction::Count, _) => bail!("expected true or false"),
+        (ArgAction::Append, Value::Array(items)) => {
+            return Ok(items.iter().map(|item| spell(arg, flag, item)).collect::<Result<Vec<_>>>()?.concat());
+        }
+        (_, Value::Array(_) | Value::Table(_)) => bail!("expected one value"),
+        (_, Value::String(text)) => text.clone(),
+        (_, other) => other.to_string(),
+    };
+    let argument = format!("--{flag}={text}");
+    let alone = Arg::new("value").long(flag.to_owned()).value_parser(arg.get_value_parser().clone());
+    if let Err(error) = Command::new("").arg(alone).try_get_matches_from(["", &argument]) {
+        let message = error.to_string();
+        let reason: Vec<_> = message.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
+        bail!("{}", reason.join(" ").trim_start_matches("error: "));
+    }
+    Ok(vec![argument])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Cli;
+
+    /// What the file adds to `overhear WORDS`.
+    fn added(file: &str, words: &str) -> Result<String> {
+        let path = tempfile::NamedTempFile::new()?.into_temp_path();
+        fs::write(&path, file)?;
+        let head = ["overhear".into(), "--config".into(), path.as_os_str().to_owned()];
+        let arguments: Vec<OsString> = head.into_iter().chain(words.split(' ').map(Into::into)).collect();
+        let merged = merge::<Cli>(arguments.clone())?;
+        Cli::try_parse_from(&merged)?;
+        Ok(merged[4..][..merged.len() - arguments.len()].join(" ".as_ref()).into_string().unwrap())
+    }
+
+    #[test]
+    fn settings_become_flags_unless_a_flag_is_given() {
+        let file = "\u{feff}max_body = '1MiB'\r\npid = [1, 2]\r\nquiet = true\r\nsample = 0.5\r\n";
+        assert_eq!(added(file, "watch").unwrap(), "--max-body=1MiB --pid=1 --pid=2 --quiet --sample=0.5");
+        assert_eq!(added(file, "run --sample 1 -- true").unwrap(), "--max-body=1MiB --quiet");
+    }
+
+    #[test]
+    fn a_scope_on_the_command_line_replaces_the_file_s() {
+        assert_eq!(added("all = true", "watch --pid 7").unwrap(), "");
+    }
+
+    #[test]
+    fn errors_name_their_cause() {
+        for (file, cause) in [
+            ("otpl = 'x'", "unknown setting \"otpl\""),
+            ("sample = 'half'", "the setting \"sample\": invalid value 'half'"),
+            ("quiet = 'yes'", "the setting \"quiet\": expected true or false"),
+            ("out = ['a', 'b']", "the setting \"out\": expected one value"),
+            ("quiet = true\notlp = secret", "line 2: "),
+        ] {
+            let message = format!("{:#}", added(file, "watch").unwrap_err());
+            assert!(message.contains(cause) && !message.contains("secret"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! overhear's own messages, on standard error.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+const MAX_DEFERRED: usize = 64 << 10;
+
+static DEFERRED: Mutex<Option<Vec<u8>>> = Mutex::new(None);
+
+pub fn start(verbosity: u8) {
+    let level = [LevelFilter::INFO, LevelFilter::DEBUG].get(usize::from(verbosity)).copied();
+    // Only ours: libraries log headers.
+    let ours = Targets::new().with_target("overhear", level.unwrap_or(LevelFilter::TRACE));
+    let lines = tracing_subscriber::fmt::layer().event_format(Line).with_writer(|| Output).with_filter(ours);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
+}
+
+/// Keeps messages back while it lives, so that they don't spoil a full-screen program.
+pub struct Deferral(());
+
+pub fn defer() -> Deferral {
+    *deferred() = Some(Vec::new());
+    Deferral(())
+}
+
+impl Drop for Deferral {
+    fn drop(&mut self) {
+        let _ = io::stderr().write_all(&deferred().take().unwrap_or_default());
+    }
+}
+
+fn deferred() -> MutexGuard<'static, Option<Vec<u8>>> {
+    DEFERRED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Output;
+
+impl Write for Output {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        match &mut *deferred() {
+            Some(kept) if kept.len() < MAX_DEFERRED => kept.extend(line),
+            Some(_) => {}
+            None => drop(io::stderr().write_all(line)),
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Line;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let mut text = String::new();
+        context.format_fields(Writer::new(&mut text), event)?;
+        let kind = if *event.metadata().level() == Level::WARN { "warning: " } else { "" };
+        writeln!(out, "overhear: {kind}{}", overhear_view::printable(&text))
+    }
+}

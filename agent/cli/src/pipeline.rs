@@ -1,0 +1,188 @@
+//! Joins the stages from chunks to outputs, for every command that observes.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use nix::unistd::User;
+use overhear_export::Exporter;
+use overhear_genai::{Genai, Prices};
+use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
+use overhear_model::health::Health;
+use overhear_model::limits::Limits;
+use overhear_model::process::ProcessId;
+use overhear_model::time::Time;
+use overhear_probe::privileges;
+use overhear_runs::Runs;
+use overhear_view::{Mode, Terminal};
+use overhear_wire::Wire;
+
+use crate::key;
+
+/// How often timers, gauges and the live view are served.
+const TICK: Duration = Duration::from_millis(450);
+/// Leaves time to exit within 5 s of a SIGTERM.
+const FLUSH: Duration = Duration::from_millis(3500);
+
+#[derive(Debug, clap::Args)]
+#[group(id = "pipeline")]
+pub struct Settings {
+    #[command(flatten)]
+    pub export: overhear_export::Settings,
+    /// Print no runs or totals
+    #[arg(long, short, help_heading = "Output")]
+    pub quiet: bool,
+    /// The file with the key of all hashes, made if missing [default: ~/.local/state/overhear/hash-key]
+    #[arg(long, value_name = "FILE", env = "OVERHEAR_HASH_KEY_FILE", help_heading = "Output")]
+    hash_key: Option<PathBuf>,
+    /// Name a host's provider
+    #[arg(long = "provider", value_name = "HOST=NAME", value_parser = provider, help_heading = "Calls")]
+    providers: Vec<(String, String)>,
+    /// Prices that add to or override the built-in table
+    #[arg(long, value_name = "FILE", help_heading = "Calls")]
+    prices: Option<PathBuf>,
+    #[command(flatten)]
+    runs: overhear_runs::Settings,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+impl Settings {
+    /// Under sudo, becomes the user who ran it, unless a file is to go where only root can write.
+    pub fn become_owner(&self) -> Result<Option<User>> {
+        let store = self.export.content_store.as_deref().filter(|url| !url.starts_with("s3:"));
+        let store = store.map(|url| Path::new(url.trim_start_matches("file://")));
+        let is_root_s = |file: &Path| {
+            let nearest = path::absolute(file).ok().and_then(|file| file.ancestors().find_map(|it| it.metadata().ok()));
+            nearest.is_some_and(|facts| facts.uid() == 0 && facts.mode() & 0o002 == 0)
+        };
+        if [self.export.out.as_deref(), self.hash_key.as_deref(), store].into_iter().flatten().any(is_root_s) {
+            return Ok(None);
+        }
+        privileges::become_invoker().context("cannot become the user who ran sudo")
+    }
+}
+
+/// What differs between commands.
+pub struct Purpose {
+    /// In `Summary`, a receiver that is down is an error: no later chance would come.
+    pub mode: Mode,
+    /// The name of a span to put everything under.
+    pub one_trace: Option<String>,
+    /// The user that this process has become, whose home the environment may not name.
+    pub user: Option<User>,
+}
+
+pub struct Pipeline {
+    wire: Wire,
+    genai: Genai,
+    runs: Runs,
+    pub exporter: Exporter,
+    terminal: Option<Terminal>,
+    pub health: Arc<Health>,
+    now: Time,
+    last_tick: Time,
+}
+
+impl Pipeline {
+    /// Opens the outputs and starts threads, so call it after the last fork and without privileges.
+    pub fn start(settings: &Settings, Purpose { mode, one_trace, user }: Purpose) -> Result<Self> {
+        let (limits, health) = (settings.limits, Arc::<Health>::default());
+        let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
+        let home = user.map(|user| user.dir).or_else(env::home_dir);
+        let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
+        let exporter = Exporter::start(&settings.export, key, limits, health.clone())?;
+        match (overhear_export::check(&settings.export), &mode) {
+            (Err(error), Mode::Live) => tracing::warn!("{error}"),
+            (checked, _) => checked?,
+        }
+        let (content, providers) = (exporter.wants_content(), settings.providers.clone());
+        let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
+        Ok(Self {
+            wire: Wire::new(limits, health.clone()),
+            genai: Genai::new(overhear_genai::Config { key, content, providers, prices }, limits, health.clone()),
+            runs: Runs::new(runs, limits, health.clone()),
+            exporter,
+            terminal: (!settings.quiet).then(|| Terminal::new(mode, limits, health.clone())),
+            health,
+            now: Time(0),
+            last_tick: Time(0),
+        })
+    }
+
+    /// Closes open runs, flushes and prints. Call it once the source has closed its connections.
+    ///
+    /// The error says what did not reach an output.
+    pub fn finish(mut self) -> Result<()> {
+        self.forward();
+        self.runs.shutdown(self.now);
+        self.forward();
+        if let Some(terminal) = &mut self.terminal {
+            terminal.finish();
+        }
+        Ok(self.exporter.shutdown(FLUSH)?)
+    }
+
+    fn forward(&mut self) {
+        while let Some(event) = self.genai.poll() {
+            self.runs.event(event);
+        }
+        while let Some(span) = self.runs.poll() {
+            if let Some(terminal) = &mut self.terminal {
+                terminal.span(&span);
+            }
+            self.exporter.export(span);
+        }
+    }
+}
+
+impl ChunkSink for Pipeline {
+    fn chunk(&mut self, chunk: Chunk<'_>) {
+        self.now = self.now.max(chunk.time);
+        self.wire.chunk(chunk, &mut self.genai);
+        self.forward();
+    }
+
+    fn poll_skip(&mut self) -> Option<(ConnectionId, Skip)> {
+        self.wire.poll_skip()
+    }
+
+    fn process_exit(&mut self, process: ProcessId, time: Time) {
+        self.runs.process_exit(process, time);
+        self.forward();
+    }
+
+    fn tick(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        if now.0.abs_diff(self.last_tick.0) < TICK.as_nanos() as u64 {
+            return;
+        }
+        self.last_tick = now;
+        self.wire.tick(now, &mut self.genai);
+        self.forward();
+        self.runs.tick(now);
+        self.forward();
+        let pending = self.runs.pending();
+        if let Some(terminal) = &mut self.terminal {
+            terminal.tick(now, &pending);
+        }
+        self.exporter.set_pending(pending);
+    }
+}
+
+fn prices(path: &Path) -> Result<Prices> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Prices::with_overrides(&text).with_context(|| path.display().to_string())
+}
+
+fn provider(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=').map(|(host, name)| (host.trim(), name.trim())) {
+        Some((host, name)) if !host.is_empty() && !name.is_empty() && !host.contains('/') => {
+            Ok((host.to_ascii_lowercase(), name.to_owned()))
+        }
+        _ => Err("expected a host and a name, such as llm.example.com=vllm"),
+    }
+}

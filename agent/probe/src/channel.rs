@@ -1,0 +1,111 @@
+//! The conversation between the two processes: JSON lines on a Unix socket.
+
+use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use overhear_model::process::Process;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{CgroupRule, Scope, Settings};
+
+/// The first line from the parsing side. The answer is the maps, then `Done` or `Failed`.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub settings: Settings,
+    pub scope: Scope,
+    pub hold: bool,
+    pub ring_size: u32,
+    pub connections: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Take a child of the parsing side into the scope.
+    Follow(u32),
+    Describe { pid: u32, process: u64 },
+    /// Has no answer.
+    Rules(Vec<CgroupRule>),
+    /// Answer once every warning that is due has been sent.
+    Settle,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Failed(String),
+    Process(Process),
+    /// This and the next come unasked.
+    Warning(String),
+    /// The scope was only pids, and its last process has ended.
+    ScopeEnded,
+}
+
+pub struct Channel {
+    reader: BufReader<UnixStream>,
+    /// What a read that timed out has left.
+    line: String,
+    pub sender: Sender,
+}
+
+#[derive(Clone)]
+pub struct Sender(Arc<Mutex<UnixStream>>);
+
+impl Channel {
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        let sender = Sender(Arc::new(Mutex::new(socket.try_clone()?)));
+        Ok(Self { reader: BufReader::new(socket), line: String::new(), sender })
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        self.reader.read_line(&mut self.line)?;
+        Ok(serde_json::from_str(&std::mem::take(&mut self.line))?)
+    }
+
+    /// Whether there is input that `poll` would not report.
+    pub fn has_buffered(&self) -> bool {
+        !self.reader.buffer().is_empty()
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        self.reader.get_ref()
+    }
+
+    pub fn send_descriptors(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+        let rights = [ControlMessage::ScmRights(&raw)];
+        sendmsg::<()>(self.socket().as_raw_fd(), &[IoSlice::new(b"\n")], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+        Ok(())
+    }
+
+    pub fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 8]));
+        let mut data = [IoSliceMut::new(&mut byte)];
+        let message =
+            recvmsg::<()>(self.socket().as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+        let Some(ControlMessageOwned::ScmRights(raw)) = message.cmsgs()?.next() else {
+            return Ok(Vec::new());
+        };
+        // SAFETY: the kernel has just made these for us.
+        Ok(raw.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket().as_fd()
+    }
+}
+
+impl Sender {
+    /// A failure means that the other side is gone, which the next `receive` reports.
+    pub fn send(&self, message: &impl Serialize) {
+        if let Ok(mut line) = serde_json::to_vec(message) {
+            line.push(b'\n');
+            let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Finds field offsets in the running kernel's BTF. aya does not expose a type's members.
+
+use std::fs;
+
+use overhear_ebpf_common::Offsets;
+
+use crate::Error;
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+
+/// The offsets, and the index of the `pids` controller if the kernel has one.
+pub fn layout() -> Result<(Offsets, Option<u32>), Error> {
+    let bytes = fs::read(PATH).map_err(Error::NoBtf)?;
+    let btf = Btf::parse(&bytes).ok_or_else(|| Error::Btf("known format".to_owned()))?;
+    let find = |name: &str| btf.find(STRUCT, name).ok_or_else(|| Error::Btf(format!("struct {name}")));
+    let field = |of: Type<'_>, name: &str| btf.offset(of, name).ok_or_else(|| Error::Btf(format!("field {name}")));
+    let (task, pid, upid, set) = (find("task_struct")?, find("pid")?, find("upid")?, find("css_set")?);
+    let (state, cgroup, inode) = (find("cgroup_subsys_state")?, find("cgroup")?, find("inode")?);
+    let offsets = Offsets {
+        task_tgid: field(task, "tgid")?,
+        task_group_leader: field(task, "group_leader")?,
+        task_thread_pid: field(task, "thread_pid")?,
+        task_mm: field(task, "mm")?,
+        task_signal: field(task, "signal")?,
+        task_cgroups: field(task, "cgroups")?,
+        task_files: field(task, "files")?,
+        signal_live: field(find("signal_struct")?, "live")?,
+        mm_exec_vm: field(find("mm_struct")?, "exec_vm")?,
+        pid_level: field(pid, "level")?,
+        pid_numbers: field(pid, "numbers")?,
+        upid_nr: field(upid, "nr")?,
+        upid_ns: field(upid, "ns")?,
+        upid: upid.size,
+        pid_namespace_inum: field(find("pid_namespace")?, "ns")? + field(find("ns_common")?, "inum")?,
+        css_set_dfl_cgrp: field(set, "dfl_cgrp")?,
+        css_set_subsys: field(set, "subsys")?,
+        css_cgroup: field(state, "cgroup")?,
+        // `self` comes first in a cgroup, so the parent's `self` is the parent.
+        cgroup_parent: field(cgroup, "self")? + field(state, "parent")?,
+        cgroup_kn: field(cgroup, "kn")?,
+        kernfs_node_id: field(find("kernfs_node")?, "id")?,
+        files_fdt: field(find("files_struct")?, "fdt")?,
+        fdtable_fd: field(find("fdtable")?, "fd")?,
+        file_inode: field(find("file")?, "f_inode")?,
+        inode_mode: field(inode, "i_mode")?,
+        inode_ino: field(inode, "i_ino")?,
+    };
+    let controllers = btf.find(ENUM, "cgroup_subsys_id").map_or(&[][..], |ids| ids.items);
+    let pids = controllers.chunks_exact(8).find(|item| btf.is_named(word(item, 0), "pids_cgrp_id"));
+    Ok((offsets, pids.map(|item| word(item, 1))))
+}
+
+struct Btf<'a> {
+    /// By id, less one.
+    types: Vec<Type<'a>>,
+    strings: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    size: u32,
+    /// Members or values.
+    items: &'a [u8],
+}
+
+impl<'a> Btf<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let section = |index| bytes.get((word(bytes, 1) + word(bytes, index)) as usize..)?.get(..word(bytes, index + 1) as usize);
+        let (mut rest, strings) = (section(2)?, section(4)?);
+        let mut types = Vec::new();
+        while let Some((head, tail)) = rest.split_at_checked(12) {
+            let (kind, count) = (word(head, 1) >> 24 & 0x7f, word(head, 1) as usize & 0xff_ffff);
+            let len = match kind {
+                1 | 14 | 17 => 4,
+                3 => 12,
+                STRUCT | UNION | 15 | 19 => 12 * count,
+                ENUM | 13 => 8 * count,
+                2 | 7..=12 | 16 | 18 => 0,
+                // Its size is unknown, but what came before it may be enough.
+                _ => break,
+            };
+            let (items, tail) = tail.split_at_checked(len)?;
+            types.push(Type { name: word(head, 0), kind, size: word(head, 2), items });
+            rest = tail;
+        }
+        Some(Self { types, strings })
+    }
+
+    fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
+        self.types.iter().copied().find(|of| of.kind == kind && self.is_named(of.name, name))
+    }
+
+    /// In bytes. Looks into unnamed structures and unions too.
+    fn offset(&self, of: Type<'_>, name: &str) -> Option<u32> {
+        of.items.chunks_exact(12).find_map(|member| {
+            let offset = (word(member, 2) & 0xff_ffff) / 8;
+            if word(member, 0) != 0 {
+                return self.is_named(word(member, 0), name).then_some(offset);
+            }
+            let inner = self.types.get((word(member, 1) as usize).checked_sub(1)?)?;
+            matches!(inner.kind, STRUCT | UNION).then(|| Some(offset + self.offset(*inner, name)?))?
+        })
+    }
+
+    fn is_named(&self, at: u32, name: &str) -> bool {
+        let rest = self.strings.get(at as usize..).and_then(|text| text.strip_prefix(name.as_bytes()));
+        matches!(rest, Some([0, ..]))
+    }
+}
+
+/// Zero past the end.
+fn word(bytes: &[u8], index: usize) -> u32 {
+    bytes.as_chunks().0.get(index).map_or(0, |word| u32::from_ne_bytes(*word))
+}

@@ -1,0 +1,169 @@
+//! Attaches the uprobe program: with one `uprobe_multi` link a file, or else one perf event a site.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::{fs, io, thread};
+
+use aya_obj::Object;
+use aya_obj::generated::{BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, bpf_func_id, bpf_insn};
+use overhear_ebpf_common::{Cookie, Probe};
+use overhear_hooks::Site;
+
+use crate::{Error, inspect, sys};
+
+/// The probes of one file. Give them to [`Uprobes::detach`], since closing one takes long.
+pub type Links = Vec<OwnedFd>;
+
+pub struct Uprobes {
+    instructions: Vec<bpf_insn>,
+    method: Method,
+    /// Held while attaching, so that `closer` lets that go first.
+    busy: Arc<Mutex<()>>,
+    closer: Sender<Links>,
+}
+
+enum Method {
+    Multi(OwnedFd),
+    /// A copy of the program for each cookie, since Linux 5.10 has no cookies.
+    Perf { pmu: u32, programs: HashMap<u64, OwnedFd> },
+}
+
+impl Uprobes {
+    pub fn new<'a>(object: &[u8], maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>) -> Result<Self, Error> {
+        let instructions = link(object, maps)?;
+        let method = match sys::load_uprobe(&instructions, true) {
+            Ok(program) if multi_works(program.as_fd()) => Method::Multi(program),
+            _ => {
+                // Only to fail early.
+                let trial = Cookie::new(Probe::Received, [1; 5]);
+                with_cookie(&instructions, trial.0).map_err(Error::refused("load the TLS program"))?;
+                Method::Perf { pmu: pmu()?, programs: HashMap::new() }
+            }
+        };
+        let busy = Arc::new(Mutex::new(()));
+        let (closer, doomed) = channel::<Links>();
+        let (parallel, turn) = (matches!(method, Method::Multi(_)), busy.clone());
+        thread::spawn(move || {
+            for link in doomed.into_iter().flatten() {
+                if parallel {
+                    // Each waits for a grace period, and one serves all. Without a thread it waits here.
+                    let _ = thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link));
+                } else {
+                    // Closing a perf event holds the lock that opening one needs.
+                    drop(turn.lock());
+                    drop(link);
+                }
+            }
+        });
+        Ok(Self { instructions, method, busy, closer })
+    }
+
+    /// Probes all of the sites or none. A `pid` of zero means every process.
+    pub fn attach(&mut self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
+        let path = CString::new(inspect::path_of(file))?;
+        // Exits go first, so that no call is seen to start and never to end.
+        let mut sites = sites.to_vec();
+        sites.sort_by_key(|site| !site.probe.is_exit());
+        let (pmu, programs) = match &mut self.method {
+            Method::Multi(program) => {
+                let (offsets, cookies): (Vec<_>, Vec<_>) = sites.iter().map(|site| (site.offset, site.cookie())).unzip();
+                return Ok(vec![sys::link_uprobes(program.as_fd(), &path, &offsets, &cookies, pid)?]);
+            }
+            Method::Perf { pmu, programs } => (*pmu, programs),
+        };
+        let _busy = self.busy.lock();
+        let attach = |site: &Site| {
+            let program = match programs.entry(site.cookie()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(with_cookie(&self.instructions, site.cookie())?),
+            };
+            sys::perf_uprobe(program.as_fd(), pmu, &path, site.offset, pid)
+        };
+        sites.iter().map(attach).collect()
+    }
+
+    pub fn detach(&self, links: Links) {
+        let _ = self.closer.send(links);
+    }
+}
+
+/// The perf event type of uprobes.
+pub fn pmu() -> Result<u32, Error> {
+    let text = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
+    text.ok().and_then(|text| text.trim().parse().ok()).ok_or(Error::NoUprobes)
+}
+
+/// The program's instructions, with its functions and the maps linked in.
+fn link<'a>(object: &[u8], maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>) -> Result<Vec<bpf_insn>, Error> {
+    let mut object = Object::parse(object).map_err(Error::refused("parse the programs"))?;
+    let definitions = std::mem::take(&mut object.maps);
+    let maps = maps.filter_map(|(name, fd)| {
+        let (name, definition) = definitions.get_key_value(name)?;
+        Some((name.as_str(), fd.as_raw_fd(), definition))
+    });
+    let text: HashSet<usize> = object.functions.keys().map(|(section, _)| *section).collect();
+    let linked = object.relocate_maps(maps, &text).and_then(|()| object.relocate_calls(&text));
+    linked.map_err(Error::refused("link the TLS program"))?;
+    Ok(object.functions[&object.programs["tls"].function_key()].instructions.clone())
+}
+
+/// Loads the program with its call of `bpf_get_attach_cookie`, and the filler after it, made a constant.
+fn with_cookie(instructions: &[bpf_insn], cookie: u64) -> io::Result<OwnedFd> {
+    let is_call = |it: &bpf_insn| u32::from(it.code) == BPF_JMP | BPF_CALL && it.src_reg() == 0;
+    let at = instructions.iter().position(|it| is_call(it) && it.imm == bpf_func_id::BPF_FUNC_get_attach_cookie as i32);
+    let at = at.expect("the program reads its cookie");
+    let mut instructions = instructions.to_vec();
+    let call = instructions[at];
+    instructions[at] = bpf_insn { code: (BPF_LD | BPF_DW) as u8, imm: cookie as i32, ..call };
+    instructions[at + 1] = bpf_insn { code: 0, imm: (cookie >> 32) as i32, ..call };
+    sys::load_uprobe(&instructions, false)
+}
+
+/// Early versions filter by thread where they should by process. The fix also rejects a negative pid.
+fn multi_works(program: BorrowedFd<'_>) -> bool {
+    let error = |pid| sys::link_uprobes(program, c"/", &[0], &[0], pid).err().and_then(|error| error.raw_os_error());
+    error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From Linux 6.13, a larger frame goes on a per-CPU stack that preempted tasks then share.
+    #[test]
+    fn every_function_of_the_uprobe_program_keeps_to_48_bytes_of_stack() {
+        const FRAME_POINTER: u8 = 10;
+        const ADD_CONSTANT: u8 = 0x07;
+        const MOVE_REGISTER: u8 = 0xbf;
+        let aarch64 = aya::include_bytes_aligned!("../../../../ebpf/objects/aarch64.o");
+        let x86_64 = aya::include_bytes_aligned!("../../../../ebpf/objects/x86_64.o");
+        for bytes in [aarch64, x86_64] {
+            let object = Object::parse(bytes).unwrap();
+            let uprobes = object.programs.values().filter(|program| {
+                matches!(program.section, aya_obj::ProgramSection::UProbe { .. } | aya_obj::ProgramSection::URetProbe { .. })
+            });
+            assert_eq!(uprobes.count(), 1);
+            let stdin = io::stdin();
+            let instructions = link(bytes, object.maps.keys().map(|name| (name.as_str(), stdin.as_fd()))).unwrap();
+            let mut copies = [false; 11];
+            let mut deepest = (0, 0);
+            for (index, instruction) in instructions.iter().enumerate() {
+                let (to, from) = (instruction.dst_reg(), instruction.src_reg());
+                let mut offset = 0;
+                if instruction.code == MOVE_REGISTER {
+                    copies[usize::from(to)] = from == FRAME_POINTER;
+                } else if to == FRAME_POINTER || from == FRAME_POINTER {
+                    offset = instruction.off.into();
+                } else if instruction.code == ADD_CONSTANT && std::mem::take(&mut copies[usize::from(to)]) {
+                    offset = instruction.imm;
+                }
+                deepest = deepest.max((-offset, index));
+            }
+            assert!((8..=48).contains(&deepest.0), "{} bytes at instruction {}", deepest.0, deepest.1);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads a BPF ring buffer through its descriptor alone. aya's reader needs `bpf()`, and so privileges.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::unistd::{SysconfVar, sysconf};
+
+const HEADER: usize = 8;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+
+pub struct Ring {
+    descriptor: OwnedFd,
+    consumer: MmapRaw,
+    /// The producer's page, then the data twice over, so that no entry wraps.
+    producer: MmapRaw,
+    page: usize,
+    size: usize,
+}
+
+impl Ring {
+    pub fn new(descriptor: OwnedFd, size: usize) -> io::Result<Self> {
+        let page = sysconf(SysconfVar::PAGE_SIZE)?.ok_or(io::ErrorKind::Unsupported)? as usize;
+        let consumer = MmapOptions::new().len(page).map_raw(&descriptor)?;
+        let producer = MmapOptions::new().offset(page as u64).len(page + 2 * size).map_raw_read_only(&descriptor)?;
+        Ok(Self { descriptor, consumer, producer, page, size })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Hands over the entries that were there when it began. Returns the bytes that this freed.
+    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) -> usize {
+        // SAFETY: each mapping starts with a position that is only accessed atomically.
+        let (consumer, producer) = unsafe {
+            (&*self.consumer.as_ptr().cast::<AtomicUsize>(), &*self.producer.as_ptr().cast::<AtomicUsize>())
+        };
+        let (start, end) = (consumer.load(Acquire), producer.load(Acquire));
+        let mut position = start;
+        while position != end {
+            let entry = self.producer.as_ptr().wrapping_add(self.page + (position & (self.size - 1)));
+            // SAFETY: an aligned header stands at each position below the producer's.
+            let header = unsafe { &*entry.cast::<AtomicU32>() }.load(Acquire);
+            if header & BUSY != 0 {
+                break;
+            }
+            let len = (header & !DISCARDED) as usize;
+            if header & DISCARDED == 0 {
+                // SAFETY: the kernel leaves a submitted entry alone until the consumer has passed it.
+                take(unsafe { slice::from_raw_parts(entry.add(HEADER), len) });
+            }
+            position += (HEADER + len).next_multiple_of(8);
+            // The kernel must see this before it decides whether to wake us.
+            consumer.store(position, SeqCst);
+        }
+        position - start
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
