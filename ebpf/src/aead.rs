@@ -1,11 +1,11 @@
 //! Reads rustls at its cipher, where a connection is two contexts and each call is one TLS record.
 
-use overhear_ebpf_common::{Cipher, Member, Object, Probe, Record};
+use overhear_ebpf_common::{Call, Cipher, Found, Member, Object, Probe, Record};
 
 use crate::kernel::{now, random_id, read_user};
 use crate::maps::{CIPHERS, entry, entry_or_zeroed};
 use crate::site::Site;
-use crate::tls::{self, APPLICATION_DATA, Found, HANDSHAKE};
+use crate::tls::{self, APPLICATION_DATA, HANDSHAKE};
 
 const SEAL: usize = Record::SENT as usize;
 const OPEN: usize = Record::RECEIVED as usize;
@@ -44,8 +44,7 @@ pub fn free(member: &Member, context: u64) -> Option<()> {
 
 /// Notes a record that is about to be sealed or opened. Other uses of the cipher are left alone.
 #[inline(never)]
-pub fn begin(site: Site, member: &Member) -> Option<()> {
-    let call = tls::call(member)?;
+pub fn begin(site: Site, member: &Member, call: &mut Call) -> Option<()> {
     call.connection = 0;
     call.count = record_len(site.operand(2), site.operand(3))?;
     call.buffer = site.operand(1);
@@ -65,8 +64,8 @@ pub fn begin(site: Site, member: &Member) -> Option<()> {
 
 /// The record's plaintext is in its buffer.
 #[inline(never)]
-pub fn finish(member: &Member, found: &mut Found) -> Option<()> {
-    let call = tls::call(member)?;
+pub fn finish(member: &Member, call: &mut Call) -> Option<()> {
+    let found = &mut call.found;
     let connection = core::mem::take(&mut call.connection);
     if connection == 0 {
         return None;
@@ -88,7 +87,9 @@ pub fn finish(member: &Member, found: &mut Found) -> Option<()> {
 fn record_len(header: u64, len: u64) -> Option<u64> {
     let size = |at: u64| u64::from(u16::from_be(read_user(header + at)));
     match len {
-        5 if read_user::<[u8; 3]>(header) == [APPLICATION_DATA, 3, 3] => Some(size(3).checked_sub(TAG)? | TYPED),
+        5 if read_user::<[u8; 3]>(header) == [APPLICATION_DATA, 3, 3] => {
+            Some(size(3).checked_sub(TAG)? | TYPED)
+        }
         13 if read_user::<[u8; 3]>(header + 8) == [APPLICATION_DATA, 3, 3] => Some(size(11)),
         _ => None,
     }

@@ -5,25 +5,14 @@ use core::ffi::c_void;
 use core::ptr;
 
 use aya_ebpf::helpers::generated as helpers;
-use overhear_ebpf_common::{Notice, Record, SkipSlot, Source, Stream, Tally};
+use overhear_ebpf_common::{Notice, Record, SkipSlot, Source, Span, Stream, Tally};
 
 use crate::kernel::now;
 use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
 
 /// A reservation's size must be constant, so it is a power of two between these.
 const SMALLEST_PIECE: u64 = 256;
-const LARGEST_PIECE: u64 = 256 << 10;
-
-/// Bytes to copy, and where in their stream they belong. Copying uses it up.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Span {
-    /// An address in the process, or an offset in the packet.
-    pub at: u64,
-    pub len: u64,
-    pub offset: u64,
-    pub time: u64,
-}
+const LARGEST_PIECE: u64 = 1 << 20;
 
 /// Where bytes come from.
 pub trait Origin: Copy {
@@ -108,8 +97,9 @@ pub fn notice(kind: u32, pid: u32, process: u64, value: u64, code_pages: u64) ->
 pub fn reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Record> {
     let ring = ptr::from_ref(&RECORDS).cast_mut().cast();
     // SAFETY: the reservation is aligned, large enough, and ours until it is submitted.
-    let record =
-        unsafe { helpers::bpf_ringbuf_reserve(ring, size_of::<Record>() as u64 + room, 0).cast::<Record>().as_mut() };
+    let record = unsafe {
+        helpers::bpf_ringbuf_reserve(ring, size_of::<Record>() as u64 + room, 0).cast::<Record>().as_mut()
+    };
     let Some(record) = record else {
         count(Tally::RingEventsLost, 1);
         return None;
@@ -127,8 +117,14 @@ pub fn submit(record: &'static mut Record) {
 
 /// Copies the start of `span` into a reservation of at least `MIN` bytes.
 #[inline(never)]
-fn piece<O: Origin, const MIN: u64>(stream: &mut Stream, direction: u16, span: &mut Span, floor: u64, origin: O) {
-    let mut len = opaque(span.len.min(LARGEST_PIECE));
+fn piece<O: Origin, const MIN: u64>(
+    stream: &mut Stream,
+    direction: u16,
+    span: &mut Span,
+    floor: u64,
+    origin: O,
+) {
+    let len = opaque(span.len.min(LARGEST_PIECE));
     let mut room = MIN;
     while room < LARGEST_PIECE && room < len {
         room *= 2;
@@ -140,9 +136,10 @@ fn piece<O: Origin, const MIN: u64>(stream: &mut Stream, direction: u16, span: &
     (record.time, record.offset, record.floor) = (span.time, span.offset, floor.min(span.offset));
     (record.len, record.direction) = (len as u32, direction);
     // The verifier must see the bounds on the very register that the helper gets.
-    len = opaque(len);
+    let last = opaque(len.wrapping_sub(1));
     // SAFETY: the reservation has `room` bytes after the record.
-    if len == 0 || len > room || !unsafe { origin.load(span.at, ptr::from_mut(record).add(1).cast(), len as u32) } {
+    if last >= room || !unsafe { origin.load(span.at, ptr::from_mut(record).add(1).cast(), last as u32 + 1) }
+    {
         // The empty record still tells the reader how far the stream has come.
         count(Tally::UnreadableBytesLost, record.len.into());
         record.offset += u64::from(record.len);

@@ -67,7 +67,8 @@ fn greet(packet: Packet, socket: &mut Socket, mut member: &mut Member) {
     member.greeted = 1;
     let code_pages = if sender == source.pid { task.code_pages() } else { 0 };
     if code_pages == 0 || entry(&SCANS, &member.id).is_none_or(|scan| scan.code_pages != code_pages) {
-        socket.hello_time = emit::notice(Notice::HELLO, source.pid, member.id, packet.socket_cookie(), code_pages);
+        socket.hello_time =
+            emit::notice(Notice::HELLO, source.pid, member.id, packet.socket_cookie(), code_pages);
         if flag(Config::HOLD) && socket.hello_time != 0 {
             socket.state = Socket::HELD;
         }

@@ -7,7 +7,8 @@ use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOE
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use overhear_ebpf_common::{
-    Call, Cgroup, Cipher, Config, Member, Notice, Object, Record, Scan, SkipSlot, Socket, Stdio, Stream, Tally,
+    Call, Cgroup, Cipher, Config, Member, Notice, Object, Record, Scan, SkipSlot, Socket, Stdio, Stream,
+    Tally,
 };
 
 /// Grows as it fills, so that an idle overhear is small and starts at once.
@@ -88,7 +89,7 @@ pub fn entry_or_zeroed<K, V: Copy + 'static, const MAX: usize>(
     table: &Table<K, V, MAX>,
     key: &K,
 ) -> Option<&'static mut V> {
-    static ZEROS: [u64; 8] = [0; 8];
+    static ZEROS: [u64; 10] = [0; 10];
     const { assert!(size_of::<V>() <= size_of_val(&ZEROS)) };
     if let Some(value) = entry(table, key) {
         return Some(value);

@@ -5,15 +5,15 @@ use core::ptr;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{
-    __sk_buff, BPF_SK_STORAGE_GET_F_CREATE, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_SOCK_OPS_TCP_LISTEN_CB, BPF_TCP_LISTEN,
-    BPF_TCP_SYN_SENT, bpf_sock,
+    __sk_buff, BPF_SK_STORAGE_GET_F_CREATE, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_SOCK_OPS_TCP_LISTEN_CB,
+    BPF_TCP_LISTEN, BPF_TCP_SYN_SENT, bpf_sock,
 };
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::{cgroup_skb, sock_ops};
 use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
-use overhear_ebpf_common::{Endpoints, Notice, Member, Record, Socket, Source};
+use overhear_ebpf_common::{Endpoints, Member, Notice, Record, Socket, Source, Span};
 
-use crate::emit::{self, Origin, Span};
+use crate::emit::{self, Origin};
 use crate::kernel::{Task, now, random_id};
 use crate::maps::{SOCKETS, zeroed};
 use crate::{hello, scope};
@@ -83,7 +83,7 @@ impl Packet {
 
 impl Origin for Packet {
     /// The largest offloaded segment is 512 KiB.
-    const PIECES: usize = 2;
+    const PIECES: usize = 1;
 
     unsafe fn load(self, at: u64, to: *mut c_void, len: u32) -> bool {
         // SAFETY: the helper checks the source, and the caller the destination.
@@ -101,10 +101,14 @@ struct Segment {
 #[inline(always)]
 fn observe(packet: Packet, direction: u16) -> Option<i32> {
     // SAFETY: it is the program's context, and the helper checks the socket.
-    let sk = unsafe { helpers::bpf_sk_fullsock(ptr::from_mut((*packet.0).__bindgen_anon_2.sk.as_mut()?)).as_mut()? };
+    let sk = unsafe {
+        helpers::bpf_sk_fullsock(ptr::from_mut((*packet.0).__bindgen_anon_2.sk.as_mut()?)).as_mut()?
+    };
     let socket = storage(sk, 0)?;
     // A listener's entry is the pattern for the sockets that it accepts.
-    if matches!(sk.state, BPF_TCP_LISTEN | BPF_TCP_SYN_SENT) || socket.state == Socket::TLS && direction != Record::SENT {
+    if matches!(sk.state, BPF_TCP_LISTEN | BPF_TCP_SYN_SENT)
+        || socket.state == Socket::TLS && direction != Record::SENT
+    {
         return None;
     }
     let segment = segment(packet).filter(|segment| segment.flags & SYN == 0)?;
@@ -159,7 +163,13 @@ fn segment(packet: Packet) -> Option<Segment> {
 }
 
 #[inline(always)]
-fn copy(packet: Packet, sk: &mut bpf_sock, socket: &mut Socket, direction: u16, segment: &Segment) -> Option<()> {
+fn copy(
+    packet: Packet,
+    sk: &mut bpf_sock,
+    socket: &mut Socket,
+    direction: u16,
+    segment: &Segment,
+) -> Option<()> {
     if socket.announced == 0 {
         announce(sk, socket);
     }
@@ -187,7 +197,13 @@ fn copy(packet: Packet, sk: &mut bpf_sock, socket: &mut Socket, direction: u16, 
     if segment.flags & RST != 0 {
         emit::close(&socket.stream, direction);
     } else if segment.flags & FIN != 0 && end >= next {
-        emit::mark(&socket.stream.source, Record::FINISH, direction, end, socket.stream.offsets[this].max(floor));
+        emit::mark(
+            &socket.stream.source,
+            Record::FINISH,
+            direction,
+            end,
+            socket.stream.offsets[this].max(floor),
+        );
     }
     Some(())
 }
@@ -198,7 +214,8 @@ fn announce(sk: &bpf_sock, socket: &mut Socket) {
     const MAPPED: u32 = 0xffff_u32.to_be();
     let word = crate::maps::volatile::<u32>;
     let words = |[a, b, c, d]: &[u32; 4]| [word(a), word(b), word(c), word(d)];
-    let Some(record) = emit::reserve(&socket.stream.source, Record::ENDPOINTS, size_of::<Endpoints>() as u64) else {
+    let Some(record) = emit::reserve(&socket.stream.source, Record::ENDPOINTS, size_of::<Endpoints>() as u64)
+    else {
         return;
     };
     (record.time, record.len) = (now(), size_of::<Endpoints>() as u32);
@@ -222,5 +239,7 @@ fn announce(sk: &bpf_sock, socket: &mut Socket) {
 fn storage(sk: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
     let map = ptr::from_ref(&SOCKETS).cast_mut().cast();
     // SAFETY: the helper checks the socket, and the storage lives as long as that does.
-    unsafe { helpers::bpf_sk_storage_get(map, sk.cast(), ptr::null_mut(), flags.into()).cast::<Socket>().as_mut() }
+    unsafe {
+        helpers::bpf_sk_storage_get(map, sk.cast(), ptr::null_mut(), flags.into()).cast::<Socket>().as_mut()
+    }
 }

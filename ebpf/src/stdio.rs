@@ -4,18 +4,17 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use overhear_ebpf_common::{Record, Stdio};
+use overhear_ebpf_common::{Record, Span, Stdio};
 
 use crate::arch::*;
-use crate::emit::{self, Span};
+use crate::emit;
 use crate::kernel::{Task, now, read, read_user};
-use crate::maps::{STDIO, entry};
-use crate::scope;
+use crate::maps::{STDIO, entry, volatile};
+use crate::{scope, tls};
 
 /// A blocking write can be far larger than its pipe: 16 MiB.
-const PIECES: usize = 64;
-const VECTORS: u64 = 8;
-const PIECES_OF_A_VECTOR: usize = 4;
+const PIECES: usize = 16;
+const VECTORS: u64 = 4;
 
 #[raw_tracepoint]
 fn sys_exit(context: RawTracePointContext) -> i32 {
@@ -27,7 +26,7 @@ fn sys_exit(context: RawTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn observe(registers: u64, mut len: u64) -> Option<()> {
+fn observe(registers: u64, len: u64) -> Option<()> {
     let register = |index: usize| read::<u64>(registers, index as u32 * 8);
     let (direction, vectored) = match register(SYSCALL_NUMBER) as u32 {
         READ | RECVFROM => (Record::RECEIVED, false),
@@ -39,9 +38,8 @@ fn observe(registers: u64, mut len: u64) -> Option<()> {
     let task = Task::current();
     let pid = task.pid();
     let stdio = entry(&STDIO, &pid)?;
-    if task.channel(register(SYSCALL_ARGUMENTS[0]) as u32)? != stdio.inodes[usize::from(direction)]
-        || scope::member(pid)?.id != stdio.stream.source.process
-    {
+    let member = scope::member(pid).filter(|member| member.id == stdio.stream.source.process)?;
+    if task.channel(register(SYSCALL_ARGUMENTS[0]) as u32)? != stdio.inodes[usize::from(direction)] {
         return None;
     }
     let at = register(SYSCALL_ARGUMENTS[1]);
@@ -49,19 +47,18 @@ fn observe(registers: u64, mut len: u64) -> Option<()> {
         prove(pid, stdio, direction, if vectored { read_user(at) } else { at })?;
     }
     let time = now();
+    let span = &mut tls::call(member)?.found.span;
     if !vectored {
-        emit::append::<PIECES>(&mut stdio.stream, direction, &mut Span { at, len, offset: 0, time });
+        *span = Span { at, len, offset: 0, time };
+        emit::append::<PIECES>(&mut stdio.stream, direction, span);
         return None;
     }
     let end = stdio.stream.offsets[usize::from(direction)] + len;
     for index in 0..VECTORS {
+        let rest = end.saturating_sub(volatile(&stdio.stream.offsets[usize::from(direction)]));
         let [at, size]: [u64; 2] = read_user(at + index * 16);
-        let mut span = Span { at, len: size.min(len), offset: 0, time };
-        len -= span.len;
-        emit::append::<PIECES_OF_A_VECTOR>(&mut stdio.stream, direction, &mut span);
-        if len == 0 {
-            break;
-        }
+        *span = Span { at, len: size.min(rest), offset: 0, time };
+        emit::append::<1>(&mut stdio.stream, direction, span);
     }
     stdio.stream.offsets[usize::from(direction)] = end;
     None

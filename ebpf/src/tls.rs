@@ -3,9 +3,9 @@
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use overhear_ebpf_common::{Call, Member, Object, Probe, Record, Source, Stream, Tally};
+use overhear_ebpf_common::{Call, Found, Member, Object, Probe, Record, Source, Stream, Tally};
 
-use crate::emit::{self, Span};
+use crate::emit;
 use crate::kernel::{Task, now, random_id, read_user};
 use crate::maps::{CALLS, STREAMS, count, entry, entry_or_zeroed, volatile};
 use crate::site::Site;
@@ -16,28 +16,17 @@ pub const HANDSHAKE: u8 = 22;
 pub const APPLICATION_DATA: u8 = 23;
 
 /// One read or write can carry 32 MiB, which is more than the ring buffer holds.
-const PIECES: usize = 128;
-
-/// Plaintext that a probe found. `span.offset` holds its connection until `transfer` has looked that up.
-pub struct Found {
-    pub span: Span,
-    pub direction: u16,
-}
-
-impl Found {
-    #[inline(always)]
-    pub fn set(&mut self, connection: u64, direction: u16, at: u64, len: u64) {
-        (self.span.offset, self.direction, self.span.at, self.span.len) = (connection, direction, at, len);
-    }
-}
+const PIECES: usize = 32;
 
 #[uprobe]
 fn tls(context: ProbeContext) -> u32 {
-    if let Some(member) = scope::current(Task::current().pid()) {
-        let mut found = Found { span: Span { at: 0, len: 0, offset: 0, time: 0 }, direction: 0 };
-        dispatch(Site::new(&context), member, &mut found);
-        if volatile(&found.span.len) != 0 {
-            transfer(member, &mut found);
+    if let Some(member) = scope::current(Task::current().pid())
+        && let Some(call) = call(member)
+    {
+        (call.found.span.len, call.found.span.time) = (0, 0);
+        dispatch(Site::new(&context), member, call);
+        if volatile(&call.found.span.len) != 0 {
+            transfer(member, &mut call.found);
         }
     }
     0
@@ -63,14 +52,14 @@ pub fn close(member: &Member, connection: u64) -> Option<()> {
 }
 
 #[inline(never)]
-fn dispatch(site: Site, member: &Member, found: &mut Found) {
+fn dispatch(site: Site, member: &Member, call: &mut Call) {
     let is = |probe| site.cookie.is(probe);
     if is(Probe::Received) || is(Probe::Sent) {
-        plaintext(site, found);
+        plaintext(site, &mut call.found);
     } else if is(Probe::EnterRead) || is(Probe::EnterWrite) {
-        enter(site, member);
+        enter(site, call);
     } else if is(Probe::Exit) {
-        exit(site, member, found);
+        exit(site, call);
     } else if is(Probe::Close) {
         let object = site.operand(0);
         close(member, object);
@@ -78,12 +67,12 @@ fn dispatch(site: Site, member: &Member, found: &mut Found) {
     } else if is(Probe::AeadInit) {
         aead::init(member, site.operand(0));
     } else if is(Probe::AeadExitOpen) {
-        aead::finish(member, found);
+        aead::finish(member, call);
         if site.has(0) && site.operand(0) as u32 == 0 {
-            found.span.len = 0;
+            call.found.span.len = 0;
         }
-    } else if aead::begin(site, member).is_some() && is(Probe::AeadSeal) {
-        aead::finish(member, found);
+    } else if aead::begin(site, member, call).is_some() && is(Probe::AeadSeal) {
+        aead::finish(member, call);
     }
 }
 
@@ -97,24 +86,22 @@ fn plaintext(site: Site, found: &mut Found) {
 }
 
 #[inline(never)]
-fn enter(site: Site, member: &Member) {
-    if let Some(call) = call(member) {
-        call.connection = site.operand(0);
-        call.buffer = site.operand(1);
-        call.count = site.operand(2);
-        // A request starts with its write, which may block for long.
-        call.began = if site.cookie.is(Probe::EnterWrite) { now() } else { 0 };
-    }
+fn enter(site: Site, call: &mut Call) {
+    call.connection = site.operand(0);
+    call.buffer = site.operand(1);
+    call.count = site.operand(2);
+    // A request starts with its write, which may block for long.
+    call.began = if site.cookie.is(Probe::EnterWrite) { now() } else { 0 };
 }
 
 #[inline(never)]
-fn exit(site: Site, member: &Member, found: &mut Found) {
-    let Some(call) = call(member) else { return };
+fn exit(site: Site, call: &mut Call) {
     let result = site.operand(0) as i32;
     if call.connection != 0 && result > 0 {
         let len = if call.count == 0 { result as u64 } else { read_user(call.count) };
-        found.set(call.connection, if call.began == 0 { Record::RECEIVED } else { Record::SENT }, call.buffer, len);
-        found.span.time = call.began;
+        let direction = if call.began == 0 { Record::RECEIVED } else { Record::SENT };
+        call.found.set(call.connection, direction, call.buffer, len);
+        call.found.span.time = call.began;
     }
     call.connection = 0;
 }
@@ -124,8 +111,8 @@ fn transfer(member: &mut Member, found: &mut Found) {
     if found.span.time == 0 {
         found.span.time = now();
     }
-    if let Some(stream) = stream(member, found.span.offset) {
-        emit::append::<PIECES>(stream, found.direction, &mut found.span);
+    if let Some(stream) = stream(member, found.connection) {
+        emit::append::<PIECES>(stream, found.direction as u16, &mut found.span);
     }
 }
 

@@ -24,7 +24,8 @@ pub struct Args {
 pub fn main(Args { check }: Args) -> Result<()> {
     let root = project_dir().join("ebpf");
     let (library, linker) = (library()?, linker()?);
-    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let cargo_home =
+        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
     let registry = cargo_home.context("cannot find cargo's folder")?.join("registry/src");
     // The objects must not depend on where they are built.
     let mut remaps = vec![(root.clone(), "ebpf"), (library.clone(), "library")];
@@ -33,14 +34,26 @@ pub fn main(Args { check }: Args) -> Result<()> {
 
     for arch in ["x86_64", "aarch64"] {
         let target_dir = project_dir().join("target/ebpf");
-        let mut flags = vec![format!("--cfg=bpf_target_arch=\"{arch}\""), "-Cdebuginfo=2".into(), "-Clink-arg=--btf".into()];
+        let mut flags = vec![
+            format!("--cfg=bpf_target_arch=\"{arch}\""),
+            "-Cdebuginfo=2".into(),
+            "-Clink-arg=--btf".into(),
+        ];
         flags.extend(remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())));
         let cargo = |subcommand: &str| {
             let mut cargo = Command::new(env!("CARGO"));
-            cargo.current_dir(&root).args([subcommand, "--quiet", "--locked", "--release", "-Zbuild-std=core"]);
+            cargo.current_dir(&root).args([
+                subcommand,
+                "--quiet",
+                "--locked",
+                "--release",
+                "-Zbuild-std=core",
+            ]);
             cargo.args(["--target", TARGET, "--target-dir"]).arg(&target_dir);
             cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &library);
-            cargo.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+            cargo
+                .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker)
+                .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
             cargo
         };
         cargo("build").run()?;
@@ -83,13 +96,17 @@ fn library() -> Result<PathBuf> {
     }
     let version = Command::new("rustc").arg("--version").read()?;
     let package = format!("rust-src={}", version.split(' ').nth(1).context("rustc has no version")?);
-    let prefix = conda("rust-src", &["--no-deps", &package]).context("run `rustup component add rust-src`")?;
+    let prefix =
+        conda("rust-src", &["--no-deps", &package]).context("run `rustup component add rust-src`")?;
     Ok(prefix.join(LIBRARY))
 }
 
 fn linker() -> Result<PathBuf> {
     let install = |dir: &Path| {
-        Command::new(env!("CARGO")).args(["install", "bpf-linker", "--debug", "--locked", "--version", LINKER, "--root"]).arg(dir).run()
+        Command::new(env!("CARGO"))
+            .args(["install", "bpf-linker", "--debug", "--locked", "--version", LINKER, "--root"])
+            .arg(dir)
+            .run()
     };
     Ok(cached("bpf-linker", LINKER, install)?.join("bin/bpf-linker"))
 }

@@ -20,6 +20,7 @@ macro_rules! tasks {
 
 // Declared outside the macro, where rustfmt finds them.
 mod demo;
+mod ebpf;
 mod guest;
 mod lint;
 mod packages;
@@ -30,6 +31,7 @@ tasks! {
     demo: Demo,
     test: Test,
     lint: Lint,
+    ebpf: Ebpf,
     guest: Guest,
     runtimes: Runtimes,
 }

@@ -85,7 +85,8 @@ impl Child {
 
     /// A shell takes its terminal back only when we stop. Whoever stops the command alone is no shell.
     fn stop_too(&self, signal: Signal) {
-        let in_foreground = || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
+        let in_foreground =
+            || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
         if signal == Signal::SIGTSTP || in_foreground() {
             let set = SigSet::from(signal);
             let _ = (raise(signal), set.thread_unblock(), set.thread_block());
@@ -137,7 +138,8 @@ impl Witness {
 
     fn got(&mut self, signal: Signal) -> bool {
         let mut answer = [0];
-        self.socket.write_all(&[signal as u8]).and_then(|()| self.socket.read_exact(&mut answer)).is_ok() && answer == [1]
+        self.socket.write_all(&[signal as u8]).and_then(|()| self.socket.read_exact(&mut answer)).is_ok()
+            && answer == [1]
     }
 }
 

@@ -18,7 +18,8 @@ pub fn parse<Cli: Parser>() -> Result<Cli> {
 fn merge<Cli: CommandFactory>(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     let mut cli = Cli::command().ignore_errors(true);
     let Ok(matches) = cli.try_get_matches_from_mut(&arguments) else { return Ok(arguments) };
-    let (Some(path), Some((name, given))) = (matches.get_one::<PathBuf>("config"), matches.subcommand()) else {
+    let (Some(path), Some((name, given))) = (matches.get_one::<PathBuf>("config"), matches.subcommand())
+    else {
         return Ok(arguments);
     };
     let settings = read(path, &cli, name, given).with_context(|| path.display().to_string())?;
@@ -37,8 +38,9 @@ fn read(path: &Path, cli: &Command, subcommand: &str, given: &ArgMatches) -> Res
         anyhow::anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
     })?;
     let command = cli.find_subcommand(subcommand).context("no such command")?;
-    let is_given =
-        |arg: &Arg| given.value_source(arg.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue);
+    let is_given = |arg: &Arg| {
+        given.value_source(arg.get_id().as_str()).is_some_and(|source| source != ValueSource::DefaultValue)
+    };
     // Scopes add up, so the file's would widen the one that the user asked for.
     let is_scope = |arg: &Arg| arg.get_help_heading() == Some("Scope");
     let scope_given = command.get_arguments().any(|arg| is_scope(arg) && is_given(arg));
@@ -49,10 +51,14 @@ fn read(path: &Path, cli: &Command, subcommand: &str, given: &ArgMatches) -> Res
         let is_it = |arg: &&Arg| arg.get_long() == Some(&flag) && !matches!(&*flag, "config" | "help");
         match command.get_arguments().find(is_it) {
             Some(arg) if is_given(arg) || scope_given && is_scope(arg) => {}
-            Some(arg) => arguments.extend(spell(arg, &flag, value).with_context(|| format!("the setting {key:?}"))?),
+            Some(arg) => {
+                arguments.extend(spell(arg, &flag, value).with_context(|| format!("the setting {key:?}"))?)
+            }
             // One file can serve several commands.
             None if cli.get_subcommands().flat_map(Command::get_arguments).any(|arg| is_it(&arg)) => {}
-            None => bail!("unknown setting {key:?}; `overhear {subcommand} --help` lists them, and none is in a table"),
+            None => bail!(
+                "unknown setting {key:?}; `overhear {subcommand} --help` lists them, and none is in a table"
+            ),
         }
     }
     Ok(arguments)
@@ -61,8 +67,12 @@ fn read(path: &Path, cli: &Command, subcommand: &str, given: &ArgMatches) -> Res
 /// The flags that say the same as a setting.
 fn spell(arg: &Arg, flag: &str, value: &Value) -> Result<Vec<String>> {
     let text = match (arg.get_action(), value) {
-        (ArgAction::SetTrue | ArgAction::Count, Value::Boolean(on)) => return Ok(vec![format!("--{flag}"); usize::from(*on)]),
-        (ArgAction::Count, Value::Integer(count @ 0..=9)) => return Ok(vec![format!("--{flag}"); *count as usize]),
+        (ArgAction::SetTrue | ArgAction::Count, Value::Boolean(on)) => {
+            return Ok(vec![format!("--{flag}"); usize::from(*on)]);
+        }
+        (ArgAction::Count, Value::Integer(count @ 0..=9)) => {
+            return Ok(vec![format!("--{flag}"); *count as usize]);
+        }
         (ArgAction::SetTrue | ArgAction::Count, _) => bail!("expected true or false"),
         (ArgAction::Append, Value::Array(items)) => {
             return Ok(items.iter().map(|item| spell(arg, flag, item)).collect::<Result<Vec<_>>>()?.concat());

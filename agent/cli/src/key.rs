@@ -41,7 +41,8 @@ fn open(path: &Path) -> Result<HashKey> {
     if !path.exists() {
         create(path).with_context(|| format!("cannot make the hash key {}", path.display()))?;
     }
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read the hash key {}", path.display()))?;
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read the hash key {}", path.display()))?;
     let secret = text.trim_start_matches('\u{feff}').trim();
     ensure!(secret.len() >= SHORTEST, "the hash key {} has fewer than {SHORTEST} characters", path.display());
     // Stored hashes depend on this text.

@@ -56,10 +56,12 @@ impl Settings {
         let store = self.export.content_store.as_deref().filter(|url| !url.starts_with("s3:"));
         let store = store.map(|url| Path::new(url.trim_start_matches("file://")));
         let is_root_s = |file: &Path| {
-            let nearest = path::absolute(file).ok().and_then(|file| file.ancestors().find_map(|it| it.metadata().ok()));
+            let nearest =
+                path::absolute(file).ok().and_then(|file| file.ancestors().find_map(|it| it.metadata().ok()));
             nearest.is_some_and(|facts| facts.uid() == 0 && facts.mode() & 0o002 == 0)
         };
-        if [self.export.out.as_deref(), self.hash_key.as_deref(), store].into_iter().flatten().any(is_root_s) {
+        if [self.export.out.as_deref(), self.hash_key.as_deref(), store].into_iter().flatten().any(is_root_s)
+        {
             return Ok(None);
         }
         privileges::become_invoker().context("cannot become the user who ran sudo")
@@ -103,7 +105,11 @@ impl Pipeline {
         let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
         Ok(Self {
             wire: Wire::new(limits, health.clone()),
-            genai: Genai::new(overhear_genai::Config { key, content, providers, prices }, limits, health.clone()),
+            genai: Genai::new(
+                overhear_genai::Config { key, content, providers, prices },
+                limits,
+                health.clone(),
+            ),
             runs: Runs::new(runs, limits, health.clone()),
             exporter,
             terminal: (!settings.quiet).then(|| Terminal::new(mode, limits, health.clone())),

@@ -23,7 +23,10 @@ impl Signals {
         let set: SigSet = signals.into_iter().filter(wanted).collect();
         let original_mask = set.thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        Ok(Self { descriptor: SignalFd::with_flags(&set, flags).context("cannot catch signals")?, original_mask })
+        Ok(Self {
+            descriptor: SignalFd::with_flags(&set, flags).context("cannot catch signals")?,
+            original_mask,
+        })
     }
 
     pub fn take(&self) -> Option<Signal> {

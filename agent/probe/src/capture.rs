@@ -113,7 +113,8 @@ impl Capture {
             // A smaller ring is full sooner.
             thread::sleep(NAP.mul_f64((self.ring.size() as f64 / f64::from(16 << 20)).min(1.0)));
         }
-        let mut sources = [interrupt, self.ring.as_fd(), self.prober.channel.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut sources = [interrupt, self.ring.as_fd(), self.prober.channel.as_fd()]
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let _ = poll(&mut sources[..if self.prober.gone { 2 } else { 3 }], TICK_MS);
         let mut spoke = sources[2].any() == Some(true);
         while !self.prober.gone && (std::mem::take(&mut spoke) || self.prober.channel.has_buffered()) {
@@ -140,9 +141,12 @@ impl Capture {
         let now = Time(monotonic().wrapping_add(self.epoch));
         let Self { prober, ring, skips, counters, streams, health, epoch, exits_in_doubt } = self;
         // Who is dead must be known before the ring is read, which may hold their last bytes.
-        let is_dead = |process: &&Process| process.pid.is_some_and(|pid| kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH));
+        let is_dead = |process: &&Process| {
+            process.pid.is_some_and(|pid| kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH))
+        };
         let doubt = std::mem::take(exits_in_doubt);
-        let dead: Vec<_> = streams.processes().take_while(|_| doubt).filter(is_dead).map(|process| process.id).collect();
+        let dead: Vec<_> =
+            streams.processes().take_while(|_| doubt).filter(is_dead).map(|process| process.id).collect();
         let mut count_losses = |streams: &mut Streams| {
             if collect(counters, health) {
                 streams.note_loss(Time(monotonic().wrapping_add(*epoch)));
@@ -156,7 +160,13 @@ impl Capture {
                 count_losses(streams);
             }
             let bytes = rest.get(..record.len as usize).unwrap_or_default();
-            streams.record(&record, Time(record.time.wrapping_add(*epoch)), bytes, |source| prober.describe(source), sink);
+            streams.record(
+                &record,
+                Time(record.time.wrapping_add(*epoch)),
+                bytes,
+                |source| prober.describe(source),
+                sink,
+            );
             while let Some((connection, skip)) = sink.poll_skip() {
                 skips.set(connection.0, skip);
             }

@@ -26,7 +26,10 @@ pub struct Setup {
 pub enum Request {
     /// Take a child of the parsing side into the scope.
     Follow(u32),
-    Describe { pid: u32, process: u64 },
+    Describe {
+        pid: u32,
+        process: u64,
+    },
     /// Has no answer.
     Rules(Vec<CgroupRule>),
     /// Answer once every warning that is due has been sent.
@@ -77,15 +80,25 @@ impl Channel {
     pub fn send_descriptors(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let rights = [ControlMessage::ScmRights(&raw)];
-        sendmsg::<()>(self.socket().as_raw_fd(), &[IoSlice::new(b"\n")], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+        sendmsg::<()>(
+            self.socket().as_raw_fd(),
+            &[IoSlice::new(b"\n")],
+            &rights,
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )?;
         Ok(())
     }
 
     pub fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
         let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 8]));
         let mut data = [IoSliceMut::new(&mut byte)];
-        let message =
-            recvmsg::<()>(self.socket().as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+        let message = recvmsg::<()>(
+            self.socket().as_raw_fd(),
+            &mut data,
+            Some(&mut space),
+            MsgFlags::MSG_CMSG_CLOEXEC,
+        )?;
         let Some(ControlMessageOwned::ScmRights(raw)) = message.cmsgs()?.next() else {
             return Ok(Vec::new());
         };

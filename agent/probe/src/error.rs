@@ -5,9 +5,13 @@ use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("this is Linux {0}, and probes need 5.10 or later; `overhear tap` and `overhear read` work without them")]
+    #[error(
+        "this is Linux {0}, and probes need 5.10 or later; `overhear tap` and `overhear read` work without them"
+    )]
     OldKernel(String),
-    #[error("cannot read the kernel's BTF at /sys/kernel/btf/vmlinux ({0}); use a kernel with CONFIG_DEBUG_INFO_BTF")]
+    #[error(
+        "cannot read the kernel's BTF at /sys/kernel/btf/vmlinux ({0}); use a kernel with CONFIG_DEBUG_INFO_BTF"
+    )]
     NoBtf(io::Error),
     #[error("the kernel's BTF has no {0}, so this kernel is not supported")]
     Btf(String),
@@ -40,8 +44,13 @@ impl Error {
     /// For `map_err`, on a BPF operation.
     pub(crate) fn refused<E: std::error::Error>(what: &'static str) -> impl Fn(E) -> Self {
         move |error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
             let mut cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            // A verifier's log is long, and ends with the reason.
+            if let Some((cut, _)) = cause.rmatch_indices('\n').nth(6) {
+                cause = cause[cut..].trim().replace('\n', "; ");
+            }
             if cause.contains("os error 1)") {
                 cause += "; it needs root in the initial user namespace, without seccomp or kernel lockdown";
             }

@@ -26,7 +26,8 @@ pub fn check() -> Result<(), Error> {
 /// Becomes the user who ran sudo, if this is root under sudo. Call it before any thread starts.
 pub fn become_invoker() -> io::Result<Option<User>> {
     let id = |name| env::var(name).ok()?.parse().ok();
-    let (Some(uid @ 1..), Some(gid), true) = (id("SUDO_UID"), id("SUDO_GID"), Uid::effective().is_root()) else {
+    let (Some(uid @ 1..), Some(gid), true) = (id("SUDO_UID"), id("SUDO_GID"), Uid::effective().is_root())
+    else {
         return Ok(None);
     };
     let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));

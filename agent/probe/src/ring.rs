@@ -26,7 +26,8 @@ impl Ring {
     pub fn new(descriptor: OwnedFd, size: usize) -> io::Result<Self> {
         let page = sysconf(SysconfVar::PAGE_SIZE)?.ok_or(io::ErrorKind::Unsupported)? as usize;
         let consumer = MmapOptions::new().len(page).map_raw(&descriptor)?;
-        let producer = MmapOptions::new().offset(page as u64).len(page + 2 * size).map_raw_read_only(&descriptor)?;
+        let producer =
+            MmapOptions::new().offset(page as u64).len(page + 2 * size).map_raw_read_only(&descriptor)?;
         Ok(Self { descriptor, consumer, producer, page, size })
     }
 

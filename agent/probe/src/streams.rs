@@ -104,7 +104,11 @@ impl Streams {
         let after = open.buffered();
         if before != after {
             self.buffered = self.buffered + after - before;
-            if after == 0 { self.waiting.remove(&id) } else { self.waiting.insert(id) };
+            if after == 0 {
+                self.waiting.remove(&id)
+            } else {
+                self.waiting.insert(id)
+            };
         }
         if let Some(closing) = closing {
             self.close(id, closing, time, record.kind == Record::CLOSE, sink);
@@ -167,7 +171,10 @@ impl Streams {
         let id = ConnectionId(source.stream);
         let connection = Arc::new(Connection { id, transport, process: owner.process.clone(), addresses });
         sink.chunk(Chunk { connection: id, time, kind: ChunkKind::Open(&connection) });
-        self.open.insert(id.0, Open { process: source.process, halves: Default::default(), finisher: None, last: time });
+        self.open.insert(
+            id.0,
+            Open { process: source.process, halves: Default::default(), finisher: None, last: time },
+        );
     }
 
     /// `whole` says that the kernel gave its final offsets.
@@ -246,5 +253,8 @@ fn addresses(bytes: &[u8]) -> Option<Addresses> {
     let address = |words: [u32; 4], port: u32| {
         SocketAddr::new(Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(words)).to_canonical(), port as u16)
     };
-    Some(Addresses { local: address(ends.local, ends.local_port), remote: address(ends.remote, ends.remote_port) })
+    Some(Addresses {
+        local: address(ends.local, ends.local_port),
+        remote: address(ends.remote, ends.remote_port),
+    })
 }

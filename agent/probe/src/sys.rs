@@ -25,11 +25,15 @@ pub fn load_uprobe(instructions: &[bpf_insn], multi: bool) -> io::Result<OwnedFd
             program.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
         }
         if !log.is_empty() {
-            (program.log_level, program.log_size, program.log_buf) = (1, log.len() as u32, log.as_mut_ptr() as u64);
+            (program.log_level, program.log_size, program.log_buf) =
+                (1, log.len() as u32, log.as_mut_ptr() as u64);
         }
         bpf(bpf_cmd::BPF_PROG_LOAD, &attr)
     };
     load(&mut []).or_else(|error| {
+        if error.raw_os_error() == Some(libc::E2BIG) {
+            return Err(error);
+        }
         // Logging is slow, so it is only for the second attempt. Its last lines have the reason.
         let mut log = vec![0; 8 << 20];
         load(&mut log).map_err(|_| {
@@ -57,13 +61,20 @@ pub fn link_uprobes(
     link.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
     // SAFETY: as above.
     let sites = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
-    (sites.path, sites.offsets, sites.cookies) = (path.as_ptr() as u64, offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+    (sites.path, sites.offsets, sites.cookies) =
+        (path.as_ptr() as u64, offsets.as_ptr() as u64, cookies.as_ptr() as u64);
     (sites.cnt, sites.pid) = (offsets.len() as u32, pid);
     bpf(bpf_cmd::BPF_LINK_CREATE, &attr)
 }
 
 /// Probes one offset with a perf event of the type `pmu`. A `pid` of zero means every process.
-pub fn perf_uprobe(program: BorrowedFd<'_>, pmu: u32, path: &CStr, offset: u64, pid: u32) -> io::Result<OwnedFd> {
+pub fn perf_uprobe(
+    program: BorrowedFd<'_>,
+    pmu: u32,
+    path: &CStr,
+    offset: u64,
+    pid: u32,
+) -> io::Result<OwnedFd> {
     const FD_CLOEXEC: c_long = 8;
     // SAFETY: zero is valid for every field.
     let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
@@ -73,7 +84,8 @@ pub fn perf_uprobe(program: BorrowedFd<'_>, pmu: u32, path: &CStr, offset: u64, 
     // The program runs on every CPU, whichever the event names.
     let (pid, cpu): (c_long, c_long) = if pid == 0 { (-1, 0) } else { (pid.into(), -1) };
     // SAFETY: the attribute and the path outlive the call.
-    let event = descriptor(unsafe { syscall(libc::SYS_perf_event_open, &attr, pid, cpu, -1 as c_long, FD_CLOEXEC) })?;
+    let event =
+        descriptor(unsafe { syscall(libc::SYS_perf_event_open, &attr, pid, cpu, -1 as c_long, FD_CLOEXEC) })?;
     let set_program = aya_obj::generated::PERF_EVENT_IOC_SET_BPF;
     // SAFETY: the request takes a descriptor by value.
     check(unsafe { libc::ioctl(event.as_raw_fd(), set_program as _, program.as_raw_fd()) }.into())?;
@@ -96,7 +108,10 @@ pub fn borrow_descriptor(process: BorrowedFd<'_>, number: i32) -> io::Result<Own
 pub fn socket_option(socket: BorrowedFd<'_>, level: i32, name: i32) -> io::Result<u64> {
     let (mut value, mut len) = (0_u64, 8);
     // SAFETY: `len` is the size of `value`.
-    check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut value).cast(), &mut len) }.into())?;
+    check(
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut value).cast(), &mut len) }
+            .into(),
+    )?;
     Ok(value)
 }
 
@@ -105,7 +120,9 @@ pub fn push(socket: BorrowedFd<'_>) -> io::Result<()> {
     if socket_option(socket, libc::IPPROTO_TCP, libc::TCP_CORK)? == 0 {
         let off = ptr::from_ref(&0_i32).cast();
         // SAFETY: the value is a constant of the size given.
-        check(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_CORK, off, 4) }.into())?;
+        check(
+            unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_CORK, off, 4) }.into(),
+        )?;
     }
     Ok(())
 }

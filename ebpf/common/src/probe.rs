@@ -55,7 +55,8 @@ impl Cookie {
     pub const OPERAND_BITS: u32 = 11;
 
     pub fn new(probe: Probe, operands: [u16; 5]) -> Self {
-        let packed = operands.iter().rfold(0, |packed, operand| packed << Self::OPERAND_BITS | u64::from(*operand));
+        let packed =
+            operands.iter().rfold(0, |packed, operand| packed << Self::OPERAND_BITS | u64::from(*operand));
         Self(packed << 8 | probe as u64)
     }
 

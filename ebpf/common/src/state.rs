@@ -74,6 +74,34 @@ pub struct Stream {
     pub lost: [u64; 2],
 }
 
+/// Bytes to copy, and where in their stream they belong. Copying uses it up.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    /// An address in the process, or an offset in the packet.
+    pub at: u64,
+    pub len: u64,
+    pub offset: u64,
+    pub time: u64,
+}
+
+/// Plaintext that a probe found.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Found {
+    pub span: Span,
+    pub connection: u64,
+    pub direction: u64,
+}
+
+impl Found {
+    #[inline(always)]
+    pub fn set(&mut self, connection: u64, direction: u16, at: u64, len: u64) {
+        (self.connection, self.direction, self.span.at, self.span.len) =
+            (connection, direction.into(), at, len);
+    }
+}
+
 /// The read or write that a thread is in, in the `CALLS` map.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -85,6 +113,8 @@ pub struct Call {
     pub count: u64,
     /// When a write began; zero for a read.
     pub began: u64,
+    /// Not on the stack, where the verifier would follow its values through every turn of a loop.
+    pub found: Found,
 }
 
 /// The connections of a cipher context, in the `CIPHERS` map. Each is a key in `STREAMS`, or zero.

@@ -39,7 +39,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let mut command = Command::new(program);
     command.args(arguments);
     if let Some(user) = &user {
-        command.env("HOME", &user.dir).env("SHELL", &user.shell).env("USER", &user.name).env("LOGNAME", &user.name);
+        command
+            .env("HOME", &user.dir)
+            .env("SHELL", &user.shell)
+            .env("USER", &user.name)
+            .env("LOGNAME", &user.name);
     }
     let signals = Signals::catch(child::SIGNALS)?;
     let mut child = Child::prepare(command, &signals).context("cannot make a process")?;

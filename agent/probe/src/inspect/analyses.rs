@@ -76,7 +76,8 @@ impl Analyses {
     fn folder_is_ours(&self) -> bool {
         let _ = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
         self.folder.ancestors().take(2).all(|folder| {
-            fs::metadata(folder).is_ok_and(|facts| facts.uid() == Uid::effective().as_raw() && facts.mode() & 0o022 == 0)
+            fs::metadata(folder)
+                .is_ok_and(|facts| facts.uid() == Uid::effective().as_raw() && facts.mode() & 0o022 == 0)
         })
     }
 }
@@ -136,7 +137,10 @@ mod tests {
             fs::write(folder.path().join(name), bytes).unwrap();
             let mut analyses = Analyses::new(&folder.path().join("cache"));
             analyses.get(&CodeFile::open(&folder.path().join(name)).unwrap()).unwrap();
-            fs::read_dir(&analyses.folder).unwrap().filter(|entry| !entry.as_ref().unwrap().path().is_symlink()).count()
+            fs::read_dir(&analyses.folder)
+                .unwrap()
+                .filter(|entry| !entry.as_ref().unwrap().path().is_symlink())
+                .count()
         };
         assert_eq!([entries_after("a", 1), entries_after("b", 1), entries_after("c", 2)], [1, 1, 2]);
     }

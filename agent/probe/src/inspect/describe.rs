@@ -76,7 +76,8 @@ fn claims(environment: &str) -> Service {
 
 /// An interpreter's script or module. Only a word that names a file can be one: others may be secrets.
 fn script(executable: &str, command_line: &str, is_file: impl Fn(&str) -> bool) -> Option<String> {
-    const INTERPRETERS: [&str; 9] = ["python", "pypy", "node", "nodejs", "bun", "deno", "ruby", "perl", "php"];
+    const INTERPRETERS: [&str; 9] =
+        ["python", "pypy", "node", "nodejs", "bun", "deno", "ruby", "perl", "php"];
     let family = executable.split(|c: char| !c.is_ascii_alphabetic()).next()?;
     if !INTERPRETERS.contains(&family) {
         return None;
@@ -118,7 +119,8 @@ impl Place {
                 place.pod = place.pod.or_else(|| pod_uid(name).filter(|_| place.container.is_none()));
                 place.container = place.container.or_else(|| container_id(name));
             }
-            place.unit = place.unit.or_else(|| Some(path.rsplit('/').next()?.strip_suffix(".service")?.to_owned()));
+            place.unit =
+                place.unit.or_else(|| Some(path.rsplit('/').next()?.strip_suffix(".service")?.to_owned()));
         }
         place
     }
@@ -131,7 +133,8 @@ impl Place {
 fn pod_uid(name: &str) -> Option<String> {
     let uid = name.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");
     // A static pod's has no dashes.
-    (matches!(uid.len(), 32 | 36) && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')).then_some(uid)
+    (matches!(uid.len(), 32 | 36) && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-'))
+        .then_some(uid)
 }
 
 fn container_id(name: &str) -> Option<String> {
@@ -157,14 +160,18 @@ mod tests {
             let expected = Place { pod: Some(uid.to_owned()), container: Some(id.clone()), unit: None };
             assert_eq!(Place::parse(&cgroups), expected, "{cgroups}");
         }
-        assert_eq!(Place::parse(&format!("0::/system.slice/docker-{id}.scope")).name().unwrap(), "0123456789ab");
+        assert_eq!(
+            Place::parse(&format!("0::/system.slice/docker-{id}.scope")).name().unwrap(),
+            "0123456789ab"
+        );
         assert_eq!(Place::parse("0::/system.slice/triage.service").name().unwrap(), "triage");
         assert_eq!(Place::parse("0::/user.slice/user@1000.service/app.slice/term.scope").name(), None);
     }
 
     #[test]
     fn only_a_file_or_module_names_a_service() {
-        let name = |executable, line: &str| script(executable, &line.replace(' ', "\0"), |word| word.contains('.'));
+        let name =
+            |executable, line: &str| script(executable, &line.replace(' ', "\0"), |word| word.contains('.'));
         assert_eq!(name("python3.12", "python -X dev src/agent.py --key k.pem").unwrap(), "agent.py");
         assert_eq!(name("python3", "python -u -m triage.main secret").unwrap(), "triage.main");
         assert_eq!(name("node", "node --require hook.js app.mjs").unwrap(), "app.mjs");
@@ -174,7 +181,9 @@ mod tests {
 
     #[test]
     fn claims_come_from_two_variables() {
-        let service = claims("KEY=secret\0OTEL_RESOURCE_ATTRIBUTES=team=a%2Cb, service.name=x,bad\0OTEL_SERVICE_NAME=y\0");
+        let service = claims(
+            "KEY=secret\0OTEL_RESOURCE_ATTRIBUTES=team=a%2Cb, service.name=x,bad\0OTEL_SERVICE_NAME=y\0",
+        );
         assert_eq!(service, Service { name: "y".into(), attributes: vec![("team".into(), "a,b".into())] });
         assert_eq!(claims("OTEL_SERVICE_NAME=\0OTEL_RESOURCE_ATTRIBUTES=service.name=x").name, "x");
     }

@@ -98,7 +98,8 @@ impl<'a> Mapping<'a> {
         let mut fields = rest.get(2..)?.strip_prefix("xp ")?.splitn(4, ' ').skip(1);
         let (start, end) = range.split_once('-')?;
         let range = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-        let (device, inode, path) = (fields.next()?, fields.next()?.parse().ok()?, fields.next()?.trim_start());
+        let (device, inode, path) =
+            (fields.next()?, fields.next()?.parse().ok()?, fields.next()?.trim_start());
         (inode != 0).then_some(Self { range, device, inode, path })
     }
 

@@ -47,5 +47,8 @@ pub(crate) fn read(pid: u32, file: &str) -> io::Result<String> {
 }
 
 fn numbers(folder: String) -> impl Iterator<Item = u32> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }

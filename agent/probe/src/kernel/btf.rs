@@ -17,7 +17,8 @@ pub fn layout() -> Result<(Offsets, Option<u32>), Error> {
     let bytes = fs::read(PATH).map_err(Error::NoBtf)?;
     let btf = Btf::parse(&bytes).ok_or_else(|| Error::Btf("known format".to_owned()))?;
     let find = |name: &str| btf.find(STRUCT, name).ok_or_else(|| Error::Btf(format!("struct {name}")));
-    let field = |of: Type<'_>, name: &str| btf.offset(of, name).ok_or_else(|| Error::Btf(format!("field {name}")));
+    let field =
+        |of: Type<'_>, name: &str| btf.offset(of, name).ok_or_else(|| Error::Btf(format!("field {name}")));
     let (task, pid, upid, set) = (find("task_struct")?, find("pid")?, find("upid")?, find("css_set")?);
     let (state, cgroup, inode) = (find("cgroup_subsys_state")?, find("cgroup")?, find("inode")?);
     let offsets = Offsets {
@@ -71,7 +72,11 @@ struct Type<'a> {
 
 impl<'a> Btf<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let section = |index| bytes.get((word(bytes, 1) + word(bytes, index)) as usize..)?.get(..word(bytes, index + 1) as usize);
+        let section = |index| {
+            bytes
+                .get((word(bytes, 1) + word(bytes, index)) as usize..)?
+                .get(..word(bytes, index + 1) as usize)
+        };
         let (mut rest, strings) = (section(2)?, section(4)?);
         let mut types = Vec::new();
         while let Some((head, tail)) = rest.split_at_checked(12) {

@@ -51,8 +51,14 @@ impl Kernel {
         if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
             return Err(Error::ForeignProc);
         }
-        let namespace = fs::metadata("/proc/self/ns/pid").map_or(Config::INITIAL_PID_NAMESPACE, |ns| ns.ino() as u32);
-        let config = Config { pid_namespace: namespace, flags, pids_controller: pids_controller.unwrap_or(0), offsets };
+        let namespace =
+            fs::metadata("/proc/self/ns/pid").map_or(Config::INITIAL_PID_NAMESPACE, |ns| ns.ino() as u32);
+        let config = Config {
+            pid_namespace: namespace,
+            flags,
+            pids_controller: pids_controller.unwrap_or(0),
+            offsets,
+        };
         raise_limits();
         let ebpf = EbpfLoader::new()
             .btf(None)
@@ -98,7 +104,9 @@ impl Kernel {
         // Links always leave room for other programs; the flag that says so is for older calls.
         let mode = CgroupAttachMode::Single;
         let refused = Error::refused("attach a socket program");
-        for (name, kind) in [("ingress", CgroupSkbAttachType::Ingress), ("egress", CgroupSkbAttachType::Egress)] {
+        for (name, kind) in
+            [("ingress", CgroupSkbAttachType::Ingress), ("egress", CgroupSkbAttachType::Egress)]
+        {
             let program: &mut CgroupSkb = self.program(name)?;
             program.load().and_then(|()| program.attach(&root, kind, mode)).map_err(&refused)?;
         }

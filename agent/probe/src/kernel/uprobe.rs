@@ -8,9 +8,8 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::{fs, io, thread};
 
-use aya_obj::Object;
 use aya_obj::generated::{BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, bpf_func_id, bpf_insn};
-use overhear_ebpf_common::{Cookie, Probe};
+use aya_obj::{Object, copy_instructions};
 use overhear_hooks::Site;
 
 use crate::{Error, inspect, sys};
@@ -20,33 +19,25 @@ pub type Links = Vec<OwnedFd>;
 
 pub struct Uprobes {
     instructions: Vec<bpf_insn>,
-    method: Method,
+    /// The perf event type, on kernels without a usable `uprobe_multi`.
+    pmu: Option<u32>,
+    /// Loaded at first use. For perf events there is one for each cookie, since Linux 5.10 has none.
+    programs: HashMap<Option<u64>, OwnedFd>,
     /// Held while attaching, so that `closer` lets that go first.
     busy: Arc<Mutex<()>>,
     closer: Sender<Links>,
 }
 
-enum Method {
-    Multi(OwnedFd),
-    /// A copy of the program for each cookie, since Linux 5.10 has no cookies.
-    Perf { pmu: u32, programs: HashMap<u64, OwnedFd> },
-}
-
 impl Uprobes {
-    pub fn new<'a>(object: &[u8], maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>) -> Result<Self, Error> {
+    pub fn new<'a>(
+        object: &[u8],
+        maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
+    ) -> Result<Self, Error> {
         let instructions = link(object, maps)?;
-        let method = match sys::load_uprobe(&instructions, true) {
-            Ok(program) if multi_works(program.as_fd()) => Method::Multi(program),
-            _ => {
-                // Only to fail early.
-                let trial = Cookie::new(Probe::Received, [1; 5]);
-                with_cookie(&instructions, trial.0).map_err(Error::refused("load the TLS program"))?;
-                Method::Perf { pmu: pmu()?, programs: HashMap::new() }
-            }
-        };
+        let pmu = if multi_works() { None } else { Some(pmu()?) };
         let busy = Arc::new(Mutex::new(()));
         let (closer, doomed) = channel::<Links>();
-        let (parallel, turn) = (matches!(method, Method::Multi(_)), busy.clone());
+        let (parallel, turn) = (pmu.is_none(), busy.clone());
         thread::spawn(move || {
             for link in doomed.into_iter().flatten() {
                 if parallel {
@@ -59,7 +50,7 @@ impl Uprobes {
                 }
             }
         });
-        Ok(Self { instructions, method, busy, closer })
+        Ok(Self { instructions, pmu, programs: HashMap::new(), busy, closer })
     }
 
     /// Probes all of the sites or none. A `pid` of zero means every process.
@@ -68,26 +59,29 @@ impl Uprobes {
         // Exits go first, so that no call is seen to start and never to end.
         let mut sites = sites.to_vec();
         sites.sort_by_key(|site| !site.probe.is_exit());
-        let (pmu, programs) = match &mut self.method {
-            Method::Multi(program) => {
-                let (offsets, cookies): (Vec<_>, Vec<_>) = sites.iter().map(|site| (site.offset, site.cookie())).unzip();
-                return Ok(vec![sys::link_uprobes(program.as_fd(), &path, &offsets, &cookies, pid)?]);
-            }
-            Method::Perf { pmu, programs } => (*pmu, programs),
+        let Some(pmu) = self.pmu else {
+            let (offsets, cookies): (Vec<_>, Vec<_>) =
+                sites.iter().map(|site| (site.offset, site.cookie())).unzip();
+            return Ok(vec![sys::link_uprobes(self.program(None)?, &path, &offsets, &cookies, pid)?]);
         };
-        let _busy = self.busy.lock();
-        let attach = |site: &Site| {
-            let program = match programs.entry(site.cookie()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(with_cookie(&self.instructions, site.cookie())?),
-            };
-            sys::perf_uprobe(program.as_fd(), pmu, &path, site.offset, pid)
-        };
+        let busy = self.busy.clone();
+        let _busy = busy.lock();
+        let attach =
+            |site: &Site| sys::perf_uprobe(self.program(Some(site.cookie()))?, pmu, &path, site.offset, pid);
         sites.iter().map(attach).collect()
     }
 
     pub fn detach(&self, links: Links) {
         let _ = self.closer.send(links);
+    }
+
+    fn program(&mut self, cookie: Option<u64>) -> io::Result<BorrowedFd<'_>> {
+        let program: &OwnedFd = match (self.programs.entry(cookie), cookie) {
+            (Entry::Occupied(known), _) => known.into_mut(),
+            (Entry::Vacant(new), Some(cookie)) => new.insert(with_cookie(&self.instructions, cookie)?),
+            (Entry::Vacant(new), None) => new.insert(sys::load_uprobe(&self.instructions, true)?),
+        };
+        Ok(program.as_fd())
     }
 }
 
@@ -98,7 +92,10 @@ pub fn pmu() -> Result<u32, Error> {
 }
 
 /// The program's instructions, with its functions and the maps linked in.
-fn link<'a>(object: &[u8], maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>) -> Result<Vec<bpf_insn>, Error> {
+fn link<'a>(
+    object: &[u8],
+    maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
+) -> Result<Vec<bpf_insn>, Error> {
     let mut object = Object::parse(object).map_err(Error::refused("parse the programs"))?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = maps.filter_map(|(name, fd)| {
@@ -114,7 +111,9 @@ fn link<'a>(object: &[u8], maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>
 /// Loads the program with its call of `bpf_get_attach_cookie`, and the filler after it, made a constant.
 fn with_cookie(instructions: &[bpf_insn], cookie: u64) -> io::Result<OwnedFd> {
     let is_call = |it: &bpf_insn| u32::from(it.code) == BPF_JMP | BPF_CALL && it.src_reg() == 0;
-    let at = instructions.iter().position(|it| is_call(it) && it.imm == bpf_func_id::BPF_FUNC_get_attach_cookie as i32);
+    let at = instructions
+        .iter()
+        .position(|it| is_call(it) && it.imm == bpf_func_id::BPF_FUNC_get_attach_cookie as i32);
     let at = at.expect("the program reads its cookie");
     let mut instructions = instructions.to_vec();
     let call = instructions[at];
@@ -124,9 +123,14 @@ fn with_cookie(instructions: &[bpf_insn], cookie: u64) -> io::Result<OwnedFd> {
 }
 
 /// Early versions filter by thread where they should by process. The fix also rejects a negative pid.
-fn multi_works(program: BorrowedFd<'_>) -> bool {
-    let error = |pid| sys::link_uprobes(program, c"/", &[0], &[0], pid).err().and_then(|error| error.raw_os_error());
-    error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+fn multi_works() -> bool {
+    // r0 = 0; exit
+    let nothing =
+        copy_instructions(&[0xb7, 0, 0, 0, 0, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0]).unwrap_or_default();
+    sys::load_uprobe(&nothing, true).is_ok_and(|program| {
+        let error = |pid| sys::link_uprobes(program.as_fd(), c"/", &[0], &[0], pid).err()?.raw_os_error();
+        error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
+    })
 }
 
 #[cfg(test)]
@@ -144,11 +148,15 @@ mod tests {
         for bytes in [aarch64, x86_64] {
             let object = Object::parse(bytes).unwrap();
             let uprobes = object.programs.values().filter(|program| {
-                matches!(program.section, aya_obj::ProgramSection::UProbe { .. } | aya_obj::ProgramSection::URetProbe { .. })
+                matches!(
+                    program.section,
+                    aya_obj::ProgramSection::UProbe { .. } | aya_obj::ProgramSection::URetProbe { .. }
+                )
             });
             assert_eq!(uprobes.count(), 1);
             let stdin = io::stdin();
-            let instructions = link(bytes, object.maps.keys().map(|name| (name.as_str(), stdin.as_fd()))).unwrap();
+            let instructions =
+                link(bytes, object.maps.keys().map(|name| (name.as_str(), stdin.as_fd()))).unwrap();
             let mut copies = [false; 11];
             let mut deepest = (0, 0);
             for (index, instruction) in instructions.iter().enumerate() {

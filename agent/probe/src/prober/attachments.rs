@@ -41,13 +41,17 @@ impl Attachments {
 
     /// Sees to it that the file's probes fire in the process. Returns whether they did not before.
     pub fn ensure(&mut self, file: &CodeFile, hooks: &[Hooks], pid: u32) -> io::Result<bool> {
-        let index = self.files.iter().position(|probed| probed.id.same_inode(&file.id)).unwrap_or_else(|| {
-            let path = inspect::path_of(file.handle().as_fd());
-            let watch = self.writes.as_ref().and_then(|it| it.add_watch(path.as_str(), AddWatchFlags::IN_MODIFY).ok());
-            let (links, users) = Default::default();
-            self.files.push(Probed { id: file.id, watch, links, users, last_used: Instant::now() });
-            self.files.len() - 1
-        });
+        let index =
+            self.files.iter().position(|probed| probed.id.same_inode(&file.id)).unwrap_or_else(|| {
+                let path = inspect::path_of(file.handle().as_fd());
+                let watch = self
+                    .writes
+                    .as_ref()
+                    .and_then(|it| it.add_watch(path.as_str(), AddWatchFlags::IN_MODIFY).ok());
+                let (links, users) = Default::default();
+                self.files.push(Probed { id: file.id, watch, links, users, last_used: Instant::now() });
+                self.files.len() - 1
+            });
         let probed = &mut self.files[index];
         let target = if self.wide { 0 } else { pid };
         let new = probed.links.iter().all(|(pid, _)| *pid != target);
@@ -64,7 +68,10 @@ impl Attachments {
         for probed in &mut self.files {
             if probed.users.remove(&pid) {
                 probed.last_used = Instant::now();
-                probed.links.extract_if(.., |(target, _)| *target == pid).for_each(|(_, links)| self.uprobes.detach(links));
+                probed
+                    .links
+                    .extract_if(.., |(target, _)| *target == pid)
+                    .for_each(|(_, links)| self.uprobes.detach(links));
             }
         }
     }
@@ -80,7 +87,8 @@ impl Attachments {
         let written: Vec<_> = events.map(|event| event.wd).collect();
         let mut idle = self.files.iter().filter(|probed| probed.users.is_empty()).count();
         let doomed = self.files.extract_if(.., |probed| {
-            let unused = probed.users.is_empty() && (idle > MAX_LINGERING || probed.last_used.elapsed() > LINGER);
+            let unused =
+                probed.users.is_empty() && (idle > MAX_LINGERING || probed.last_used.elapsed() > LINGER);
             idle -= usize::from(unused);
             unused || probed.watch.is_some_and(|watch| written.contains(&watch))
         });

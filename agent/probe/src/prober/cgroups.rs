@@ -33,7 +33,8 @@ struct Walk {
 
 impl Cgroups {
     pub fn new(scope: &Scope) -> Result<Self, Error> {
-        let hierarchies = [(mounts::cgroup2(), Config::CGROUP_V2), (mounts::cgroup1("pids"), Config::CGROUP_V1)];
+        let hierarchies =
+            [(mounts::cgroup2(), Config::CGROUP_V2), (mounts::cgroup1("pids"), Config::CGROUP_V1)];
         let roots = hierarchies.into_iter().filter(|_| scope.has_cgroups());
         let roots: Vec<_> = roots.filter_map(|(root, flag)| Some((root?, flag))).collect();
         let mut folders = Vec::new();
@@ -45,7 +46,8 @@ impl Cgroups {
             folders.extend(found);
         }
         let (containers, all) = (scope.containers.clone(), scope.all);
-        let mut cgroups = Self { roots, folders, containers, rules: Vec::new(), all, written: HashMap::new() };
+        let mut cgroups =
+            Self { roots, folders, containers, rules: Vec::new(), all, written: HashMap::new() };
         cgroups.set_rules(scope.rules.clone().unwrap_or_default());
         Ok(cgroups)
     }
@@ -71,7 +73,8 @@ impl Cgroups {
             return Ok(None);
         }
         // Denials go first, so that nothing is in scope for a moment.
-        let mut changes: Vec<_> = walk.verdicts.iter().filter(|(key, new)| self.written.get(key) != Some(new)).collect();
+        let mut changes: Vec<_> =
+            walk.verdicts.iter().filter(|(key, new)| self.written.get(key) != Some(new)).collect();
         changes.sort_by_key(|(_, allow)| **allow);
         for (key, allow) in changes {
             table.insert(key, u32::from(*allow), 0).map_err(Error::refused("add a cgroup to the scope"))?;
@@ -83,8 +86,16 @@ impl Cgroups {
         let mut covered: HashSet<u32> = if self.all { inspect::pids().collect() } else { HashSet::new() };
         // The first hierarchy has the last word, as in the kernel.
         for (folder, allow) in walk.decided.iter().rev() {
-            for pid in fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default().lines().flat_map(str::parse) {
-                if *allow && pid != 0 { covered.insert(pid) } else { covered.remove(&pid) };
+            for pid in fs::read_to_string(folder.join("cgroup.procs"))
+                .unwrap_or_default()
+                .lines()
+                .flat_map(str::parse)
+            {
+                if *allow && pid != 0 {
+                    covered.insert(pid)
+                } else {
+                    covered.remove(&pid)
+                };
             }
         }
         Ok(Some(covered))
@@ -99,7 +110,9 @@ impl Cgroups {
         walk.decided.extend(verdict.map(|allow| (folder.to_owned(), allow)));
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let path = entry.path();
-            let matters = verdict.is_some() || !self.rules.is_empty() || self.folders.iter().any(|f| f.starts_with(&path));
+            let matters = verdict.is_some()
+                || !self.rules.is_empty()
+                || self.folders.iter().any(|f| f.starts_with(&path));
             if matters && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 self.walk(&path, hierarchy, verdict, walk);
             }
@@ -108,14 +121,20 @@ impl Cgroups {
 
     fn verdict(&self, folder: &Path) -> Option<bool> {
         let name = folder.file_name().unwrap_or_default().to_string_lossy().replace('_', "-");
-        let rule = self.rules.iter().filter(|rule| name.contains(&rule.fragment)).max_by_key(|rule| rule.fragment.len());
-        rule.map(|rule| rule.allow).or_else(|| self.folders.iter().any(|named| named == folder).then_some(true))
+        let rule = self
+            .rules
+            .iter()
+            .filter(|rule| name.contains(&rule.fragment))
+            .max_by_key(|rule| rule.fragment.len());
+        rule.map(|rule| rule.allow)
+            .or_else(|| self.folders.iter().any(|named| named == folder).then_some(true))
     }
 }
 
 /// The folders that a `--cgroup` stands for.
 fn resolve(given: &Path, roots: &[(PathBuf, u32)]) -> Vec<PathBuf> {
-    let is_ours = |folder: &PathBuf| folder.is_dir() && roots.iter().any(|(root, _)| folder.starts_with(root));
+    let is_ours =
+        |folder: &PathBuf| folder.is_dir() && roots.iter().any(|(root, _)| folder.starts_with(root));
     if let Some(folder) = fs::canonicalize(given).ok().filter(is_ours) {
         return vec![folder];
     }

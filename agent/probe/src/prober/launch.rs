@@ -45,8 +45,10 @@ pub fn connect(name: &str) -> Result<(), Error> {
 
 /// sudo ends before the command starts: it would otherwise take the terminal's input and signals.
 fn ask_sudo() -> Result<UnixStream, Error> {
-    let name = format!("overhear-{}-{:?}", process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    let listener = SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address));
+    let name =
+        format!("overhear-{}-{:?}", process::id(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+    let listener =
+        SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address));
     let listener = listener.map_err(Error::io("make a socket"))?;
     let program = env::current_exe().map_err(Error::io("find overhear's own file"))?;
     let mut sudo = Command::new("sudo");
@@ -62,7 +64,8 @@ fn ask_sudo() -> Result<UnixStream, Error> {
     }
     listener.set_nonblocking(true).map_err(Error::io("make a socket"))?;
     // Anyone can connect to an abstract socket.
-    let from_root = |socket: &UnixStream| getsockopt(socket, PeerCredentials).is_ok_and(|peer| peer.uid() == 0);
+    let from_root =
+        |socket: &UnixStream| getsockopt(socket, PeerCredentials).is_ok_and(|peer| peer.uid() == 0);
     listener.incoming().map_while(Result::ok).find(from_root).ok_or(Error::ProberGone)
 }
 

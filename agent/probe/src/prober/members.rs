@@ -105,7 +105,10 @@ impl Members {
 }
 
 /// A process that exits frees none of its TLS objects.
-fn sweep<V: Pod>(table: &mut maps::HashMap<MapData, Object, V>, members: &maps::HashMap<MapData, u32, Member>) {
+fn sweep<V: Pod>(
+    table: &mut maps::HashMap<MapData, Object, V>,
+    members: &maps::HashMap<MapData, u32, Member>,
+) {
     // Keys first: their owners may be new.
     let keys: Vec<Object> = table.keys().flatten().collect();
     let live: HashSet<u64> = members.iter().flatten().map(|(_, member)| member.id).collect();

@@ -69,14 +69,19 @@ fn serve(socket: UnixStream) -> io::Result<()> {
         }
     };
     let sender = channel.sender.clone();
-    let warn = |result: Result<(), Error>| result.unwrap_or_else(|error| sender.send(&Reply::Warning(error.to_string())));
+    let warn = |result: Result<(), Error>| {
+        result.unwrap_or_else(|error| sender.send(&Reply::Warning(error.to_string())))
+    };
     warn(prober.discover(&setup.scope));
     prober.jobs.push(Job::Answer);
     let mut chores = Instant::now();
     loop {
         let mut sources = [channel.as_fd(), notices.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         if !channel.has_buffered() {
-            let _ = poll(&mut sources, if prober.has_chores() { PollTimeout::from(1000_u16) } else { PollTimeout::NONE });
+            let _ = poll(
+                &mut sources,
+                if prober.has_chores() { PollTimeout::from(1000_u16) } else { PollTimeout::NONE },
+            );
         }
         let asked = channel.has_buffered() || sources[0].any() == Some(true);
         let mut batch = Vec::new();
@@ -110,7 +115,8 @@ impl Prober {
         let mut kernel = Kernel::load(setup, cgroups.flags() | hold | execs)?;
 
         let attachments = Attachments::new(kernel.uprobes()?, scope.is_wide());
-        let notices = kernel.descriptor("NOTICES").try_clone_to_owned().and_then(|fd| Ring::new(fd, Notice::RING));
+        let notices =
+            kernel.descriptor("NOTICES").try_clone_to_owned().and_then(|fd| Ring::new(fd, Notice::RING));
         let scanner = Scanner {
             analyses: Analyses::new(&setup.settings.cache_dir),
             attachments,
@@ -159,7 +165,9 @@ impl Prober {
             // Each generation is admitted before its children are listed, so no fork slips through.
             while !family.is_empty() {
                 family.iter().try_for_each(|pid| self.adopt(*pid, Member::TREE))?;
-                family = inspect::pids().filter(|pid| inspect::parent(*pid).is_some_and(|it| family.contains(&it))).collect();
+                family = inspect::pids()
+                    .filter(|pid| inspect::parent(*pid).is_some_and(|it| family.contains(&it)))
+                    .collect();
             }
         }
         if !self.executables.is_empty() {
@@ -207,7 +215,10 @@ impl Prober {
                 self.depart(*pid, member.id, false, true);
             }
         }
-        covered.into_iter().filter(|pid| force || !before.contains_key(pid)).try_for_each(|pid| self.adopt(pid, Member::RULE))
+        covered
+            .into_iter()
+            .filter(|pid| force || !before.contains_key(pid))
+            .try_for_each(|pid| self.adopt(pid, Member::RULE))
     }
 
     fn notice(&mut self, notice: &Notice) -> Result<(), Error> {
@@ -226,7 +237,9 @@ impl Prober {
                     self.jobs.push(Job::Scan(*notice));
                 }
             }
-            Notice::ENCRYPTED => drop(self.encrypting.insert(process, (pid, Some(Instant::now() + UNREAD_AFTER)))),
+            Notice::ENCRYPTED => {
+                self.encrypting.insert(process, (pid, Some(Instant::now() + UNREAD_AFTER)));
+            }
             Notice::EXIT | Notice::LEFT => {
                 let gone = notice.kind == Notice::EXIT || self.members.get(pid).is_none();
                 self.depart(pid, process, notice.value != 0, gone);
@@ -248,10 +261,17 @@ impl Prober {
     fn request(&mut self, request: Request, channel: &Channel) -> Result<(), Error> {
         match request {
             Request::Follow(pid) => {
-                let followed = inspect::parent(pid) == Some(self.peer) && self.members.admit(pid, Member::TREE).is_some();
-                channel.sender.send(&if followed { Reply::Done } else { Reply::Failed(Error::NoProcess(pid).to_string()) });
+                let followed = inspect::parent(pid) == Some(self.peer)
+                    && self.members.admit(pid, Member::TREE).is_some();
+                channel.sender.send(&if followed {
+                    Reply::Done
+                } else {
+                    Reply::Failed(Error::NoProcess(pid).to_string())
+                });
             }
-            Request::Describe { pid, process } => channel.sender.send(&Reply::Process(self.members.describe(pid, process))),
+            Request::Describe { pid, process } => {
+                channel.sender.send(&Reply::Process(self.members.describe(pid, process)))
+            }
             Request::Rules(rules) => {
                 self.cgroups.set_rules(rules);
                 return self.apply_rules(false);
@@ -265,7 +285,9 @@ impl Prober {
     }
 
     fn has_chores(&self) -> bool {
-        self.members.has_chores() || self.servers.is_tracing() || self.encrypting.values().any(|(_, due)| due.is_some())
+        self.members.has_chores()
+            || self.servers.is_tracing()
+            || self.encrypting.values().any(|(_, due)| due.is_some())
     }
 
     fn chores(&mut self, channel: &Channel) {
@@ -279,7 +301,10 @@ impl Prober {
     }
 
     fn check_encrypting(&mut self, now: Instant) {
-        let due = self.encrypting.iter_mut().filter_map(|(id, (pid, due))| due.take_if(|at| *at <= now).map(|_| (*pid, *id)));
+        let due = self
+            .encrypting
+            .iter_mut()
+            .filter_map(|(id, (pid, due))| due.take_if(|at| *at <= now).map(|_| (*pid, *id)));
         for (pid, process) in due.collect::<Vec<_>>() {
             if self.members.get(pid).is_some_and(|member| member.id == process && member.unread()) {
                 self.report_unread(pid, process);

@@ -70,7 +70,10 @@ impl Scanner {
         thread::Builder::new().name("scanner".to_owned()).spawn(move || {
             loop {
                 let sources = [Some(rung.as_fd()), self.attachments.alarm()].into_iter().flatten();
-                let _ = poll(&mut sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect::<Vec<_>>(), TIDY_EVERY_MS);
+                let _ = poll(
+                    &mut sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect::<Vec<_>>(),
+                    TIDY_EVERY_MS,
+                );
                 let _ = rung.read();
                 self.attachments.tidy();
                 self.work(jobs.try_iter().collect());
@@ -140,12 +143,14 @@ impl Scanner {
         };
         for file in files {
             let probed = file.and_then(|file| {
-                let failed = |error: io::Error| io::Error::other(format!("cannot probe {:?}: {error}", file.path));
+                let failed =
+                    |error: io::Error| io::Error::other(format!("cannot probe {:?}: {error}", file.path));
                 let analysis = self.analyses.get(&file).map_err(failed)?;
                 if let Some(why) = &analysis.unobservable {
                     finding.obstacle = Some(why.to_string());
                 }
-                Ok(!analysis.hooks.is_empty() && self.attachments.ensure(&file, &analysis.hooks, pid).map_err(failed)?)
+                Ok(!analysis.hooks.is_empty()
+                    && self.attachments.ensure(&file, &analysis.hooks, pid).map_err(failed)?)
             });
             match probed {
                 Ok(true) => finding.attached = crate::capture::monotonic(),

@@ -14,7 +14,8 @@ pub type Storage = SkStorage<MapData, Socket>;
 
 /// Sends the hellos that were withheld, by their sockets' cookies, ahead of TCP's timer.
 pub fn release(pid: u32, cookies: &[u64]) {
-    let is_held = |socket: &OwnedFd| option(socket.as_fd(), libc::SO_COOKIE).is_some_and(|it| cookies.contains(&it));
+    let is_held =
+        |socket: &OwnedFd| option(socket.as_fd(), libc::SO_COOKIE).is_some_and(|it| cookies.contains(&it));
     for socket in tcp_sockets(pid).filter(is_held).take(cookies.len()) {
         let _ = sys::push(socket.as_fd());
     }
@@ -24,7 +25,10 @@ pub fn release(pid: u32, cookies: &[u64]) {
 pub fn adopt(storage: &mut Storage, pid: u32, process: u64) -> bool {
     let mut any = false;
     for socket in tcp_sockets(pid) {
-        let mut mark = Socket { accepted: (option(socket.as_fd(), libc::SO_ACCEPTCONN) == Some(1)).into(), ..Socket::default() };
+        let mut mark = Socket {
+            accepted: (option(socket.as_fd(), libc::SO_ACCEPTCONN) == Some(1)).into(),
+            ..Socket::default()
+        };
         mark.stream.source = Source { stream: 0, process, pid, transport: Source::TCP };
         // It fails if the socket has an owner already.
         let _ = storage.insert(&socket, mark, aya_obj::generated::BPF_NOEXIST.into());
@@ -39,7 +43,8 @@ fn tcp_sockets(pid: u32) -> impl Iterator<Item = OwnedFd> {
     let process = sys::pidfd(pid).ok().filter(|_| traffic_class(pid) == traffic_class(std::process::id()));
     let descriptors: Vec<_> = inspect::sockets(pid).collect();
     let copy = move |(number, _)| sys::borrow_descriptor(process.as_ref()?.as_fd(), number as i32).ok();
-    let is_tcp = |socket: &OwnedFd| option(socket.as_fd(), libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP as u64);
+    let is_tcp =
+        |socket: &OwnedFd| option(socket.as_fd(), libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP as u64);
     descriptors.into_iter().rev().filter_map(copy).filter(is_tcp)
 }
 

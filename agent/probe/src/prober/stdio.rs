@@ -62,7 +62,8 @@ impl Servers {
 
     pub fn tick(&mut self, kernel: &mut Kernel) {
         self.since.retain(|pid, since| {
-            let live = self.table.get(pid, 0).is_ok_and(|stdio| stdio.proven != 0 || since.elapsed() < PATIENCE);
+            let live =
+                self.table.get(pid, 0).is_ok_and(|stdio| stdio.proven != 0 || since.elapsed() < PATIENCE);
             if !live {
                 let _ = self.table.remove(pid);
             }
