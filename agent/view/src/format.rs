@@ -77,6 +77,13 @@ pub fn clock(time: Time) -> String {
     DateTime::<Local>::from(SystemTime::from(time)).format("%H:%M:%S").to_string()
 }
 
+/// The same, with the date unless that is today.
+pub fn moment(time: Time) -> String {
+    let time = DateTime::<Local>::from(SystemTime::from(time));
+    time.format(if time.date_naive() == Local::now().date_naive() { "%H:%M:%S" } else { "%F %H:%M:%S" })
+        .to_string()
+}
+
 pub fn trace_id(id: TraceId) -> String {
     format!("{:032x}", id.0)
 }

@@ -125,7 +125,7 @@ fn silence_and_losses_are_explained() {
         (0..calls).for_each(|id| terminal.span(&call(1, id, None, "model")));
         finish(terminal, reader)
     };
-    assert!(shown(0, |_| ()).starts_with("overhear saw no model call.\nNote: No connection was made"));
+    assert!(shown(0, |_| ()).starts_with("overhear saw no model call.\nNote: No connection that"));
     assert!(shown(0, |health| health.connections.add(2)).contains("on 2 connections, and none of it"));
     assert!(shown(0, |health| health.processes_unobservable.add(1)).contains("overhear doctor"));
     let lossy = shown(1, |health| health.packets_dropped.add(3));

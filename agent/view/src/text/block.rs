@@ -5,12 +5,12 @@ use std::ops::Range;
 use anstyle::Style;
 use foldhash::{HashMap, HashMapExt};
 use overhear_model::call::Operation;
-use overhear_model::span::{Role, RunEnd};
+use overhear_model::span::{Role, RunEnd, TraceId};
 use overhear_model::time::Time;
 
 use super::{BOLD, DIM, ERROR, Line, MODEL, PLAIN, TOOL, WARNING, sum};
 use crate::findings::Fault;
-use crate::format::{bytes, clock, count, counted, dollars, duration, short_id};
+use crate::format::{bytes, count, counted, dollars, duration};
 use crate::node::{Kind, Node, role_name};
 use crate::tally::Tally;
 use crate::trace::{Entry, Trace};
@@ -32,8 +32,7 @@ pub struct Block {
     pub start: Time,
     /// The service and its process.
     pub source: (String, Option<u32>),
-    /// The time and the trace's id.
-    pub stamp: (String, String),
+    pub id: TraceId,
     pub fragment: bool,
     pub rows: Vec<Row>,
     pub findings: Vec<(Fault, String)>,
@@ -97,7 +96,7 @@ impl Block {
         Self {
             start: trace.start,
             source: (trace.first().service.clone(), trace.first().pid),
-            stamp: (clock(trace.start), short_id(trace.id)),
+            id: trace.id,
             fragment: trace.is_fragment(),
             rows,
             findings: findings.iter().map(|finding| (finding.fault, finding.message.clone())).collect(),

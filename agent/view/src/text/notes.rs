@@ -70,9 +70,11 @@ pub fn of_losses(health: &Health) -> Vec<String> {
 /// The likely reason why no call was seen, when nothing was lost.
 pub fn of_silence(health: &Health) -> String {
     match (health.connections.get(), health.processes_observed.get()) {
-        (0, 0) => "No connection was made in scope. The program may have stopped before its first request, \
-                   or have another process make it."
-            .to_owned(),
+        (0, 0) => {
+            "No connection that overhear could read was seen. The program may have stopped before its first \
+                   request, or its calls may be outside the scope or filter."
+                .to_owned()
+        }
         (0, processes) => format!(
             "overhear followed {}, but no request was sent. A connection or its TLS handshake may have failed.",
             counted(processes, "process")

@@ -2,7 +2,7 @@
 
 use super::block::{Bar, Block, CACHED, COST, FIGURES, Row, TIME};
 use super::{BOLD, DIM, Line, Look, PLAIN, WARNING};
-use crate::format::counted;
+use crate::format::{clock, counted, moment, short_id};
 
 const BAR: usize = 32;
 /// The least that each flexible column is squeezed to before another column goes.
@@ -55,7 +55,7 @@ fn title(block: &Block) -> Line {
     if block.is_single() {
         facts.push("single calls".to_owned());
     } else {
-        facts.extend([block.stamp.0.clone(), format!("trace {}", block.stamp.1)]);
+        facts.extend([moment(block.start), format!("trace {}", short_id(block.id))]);
     }
     let service = Line::new(BOLD, if service.is_empty() { "unknown service" } else { service }).cut(40);
     let line = service.and(DIM, &format!("  {}", facts.join(" · ")));
@@ -133,10 +133,10 @@ impl Widths {
 
     fn write(&self, block: Block, look: Look, out: &mut String) {
         let single = block.is_single();
-        let (time, id) = &block.stamp;
+        let id = &short_id(block.id);
         for row in block.rows {
             let middle = match &row.bar {
-                _ if single && self.bar >= STAMP => Line::new(DIM, &format!("{time} {id}")),
+                _ if single && self.bar >= STAMP => Line::new(DIM, &format!("{} {id}", clock(block.start))),
                 _ if single => Line::new(DIM, id),
                 Some(bar) => Line::new(bar.style, &draw(bar, self.bar)),
                 None => Line::default(),

@@ -11,8 +11,8 @@ use crate::support::{Change, call, record, run, team, text, tool, written};
 #[test]
 fn a_team_at_100_columns() {
     let shown = text(&team(), 100);
-    // The first line has the local time and the trace's id.
-    assert_eq!(shown.split_once('\n').unwrap().1, include_str!("team.txt"), "\n{shown}");
+    // The title has the local time and the trace's id.
+    assert_eq!(shown.split_once("  end\n").unwrap().1, include_str!("team.txt"), "\n{shown}");
 }
 
 #[test]
