@@ -35,6 +35,8 @@ enum Command {
     Run(Box<commands::run::Args>),
     /// Observe running processes, cgroups or containers until stopped
     Watch(Box<commands::watch::Args>),
+    /// Say whether this machine, a process or a program can be observed, and if not, what to do
+    Doctor(Box<commands::doctor::Args>),
     /// Print span files as trees, with findings and totals
     Show(commands::show::Args),
     /// Write span files as one self-contained HTML page
@@ -55,6 +57,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(args) => commands::run::main(*args),
         Command::Watch(args) => commands::watch::main(*args),
+        Command::Doctor(args) => commands::doctor::main(*args),
         Command::Show(args) => commands::show::main(args),
         Command::Report(args) => commands::report::main(args),
         Command::Prober { socket } => Ok(prober::connect(&socket).map(|()| ExitCode::SUCCESS)?),

@@ -1,0 +1,181 @@
+//! `overhear doctor`: whether this machine, a process or a program can be observed, and if not, what to do.
+
+mod program;
+
+use std::env;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use overhear_hooks::{Analysis, Unobservable};
+use overhear_probe::inspect::{self, Analyses, CACHE_DIR, CodeFile};
+use overhear_probe::privileges;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also check the TLS libraries that this process has loaded
+    #[arg(long, value_name = "PID")]
+    pid: Option<u32>,
+    /// Also check this program, library or script, and the libraries that it links
+    #[arg(long, value_name = "FILE")]
+    exe: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    export: overhear_export::Settings,
+}
+
+/// Exits with 1 if a check fails.
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let mut checks = vec![kernel(), rights(), otlp(&args.export)];
+    let mut analyses = Analyses::new(Path::new(CACHE_DIR));
+    if let Some(pid) = args.pid {
+        let files = match inspect::code_files(pid) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("there is no process {pid}"),
+            files => files.with_context(|| format!("cannot inspect process {pid}; try as root"))?,
+        };
+        checks.push(tls("process", files, &mut analyses, NO_TLS_LOADED));
+    }
+    if let Some(exe) = &args.exe {
+        let files = program::files(exe)?.iter().map(|path| CodeFile::open(path)).collect();
+        checks.push(tls("program", files, &mut analyses, NO_TLS_LINKED));
+    }
+
+    let report = Report { ok: checks.iter().all(|check| check.status != Status::Failed), checks };
+    let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.text() };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+const NO_TLS_LOADED: &str = "it has loaded no TLS library that overhear knows. \
+    One that it loads later is found then, and plain HTTP is observed without one.";
+const NO_TLS_LINKED: &str = "it neither holds nor links a TLS library that overhear knows. \
+    It may load one as it runs, as Python does: check it then with --pid.";
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    status: Status,
+    detail: String,
+    /// Those that have TLS code, or could not be read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    files: Vec<File>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    #[serde(flatten)]
+    analysis: Analysis,
+    /// Why some of its TLS cannot be read, and what to do.
+    problem: Option<String>,
+}
+
+fn kernel() -> Check {
+    match inspect::check_kernel() {
+        Ok(()) => Check::new("kernel", Status::Ok, "has BTF and uprobes"),
+        Err(error) => Check::new("kernel", Status::Failed, error),
+    }
+}
+
+fn rights() -> Check {
+    match privileges::check() {
+        Ok(()) => Check::new("privileges", Status::Ok, "enough for `run` and `watch`"),
+        Err(error) => {
+            Check::new("privileges", Status::Warning, format!("{error}. `run` asks sudo by itself."))
+        }
+    }
+}
+
+fn otlp(settings: &overhear_export::Settings) -> Check {
+    let is_set = settings.otlp.is_some() || env::var_os("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").is_some();
+    match overhear_export::check(settings) {
+        Ok(()) if is_set => Check::new("otlp", Status::Ok, "the endpoint accepts data"),
+        Ok(()) => Check::new("otlp", Status::Ok, "no endpoint is set"),
+        Err(error) => Check::new("otlp", Status::Failed, error),
+    }
+}
+
+fn tls(name: &'static str, opened: Vec<io::Result<CodeFile>>, analyses: &mut Analyses, none: &str) -> Check {
+    let (mut files, mut unread) = (Vec::new(), Vec::new());
+    for file in opened {
+        match file.and_then(|file| Ok((analyses.get(&file)?, file.path))) {
+            Ok((analysis, _)) if *analysis == Analysis::default() => {}
+            Ok((analysis, path)) => files.push(File {
+                path: path.to_string_lossy().into_owned(),
+                problem: analysis.unobservable.as_ref().map(Unobservable::to_string),
+                analysis: Analysis::clone(&analysis),
+            }),
+            Err(error) => unread.push(error),
+        }
+    }
+    // Java, and each library of a 32-bit program, would say the same.
+    files.dedup_by(|one, other| one.analysis.hooks.is_empty() && one.analysis == other.analysis);
+    let hooked = files.iter().any(|file| !file.analysis.hooks.is_empty());
+    let troubled = files.iter().any(|file| file.problem.is_some());
+    let (status, detail) = match (hooked, troubled, unread.first()) {
+        (false, true, _) => (Status::Failed, "its TLS cannot be observed".to_owned()),
+        (_, _, Some(error)) => {
+            (Status::Warning, format!("{} of its files are unchecked: {error}", unread.len()))
+        }
+        (true, true, _) => (Status::Warning, "only some of its TLS can be observed".to_owned()),
+        (true, false, _) => (Status::Ok, "its TLS can be observed".to_owned()),
+        (false, false, _) => (Status::Warning, none.to_owned()),
+    };
+    Check { name, status, detail, files }
+}
+
+impl Check {
+    fn new(name: &'static str, status: Status, detail: impl ToString) -> Self {
+        Self { name, status, detail: detail.to_string(), files: Vec::new() }
+    }
+}
+
+impl Report {
+    fn text(&self) -> String {
+        let mut text = String::new();
+        let mut line = |status: &str, name: &str, detail: &str| {
+            // A process chooses its files' names.
+            let detail = detail.replace(char::is_control, "\u{fffd}");
+            text += &format!("{status:8}{name:12}{detail}\n");
+        };
+        for check in &self.checks {
+            let status = match check.status {
+                Status::Ok => "ok",
+                Status::Warning => "warning",
+                Status::Failed => "FAILED",
+            };
+            line(status, check.name, &check.detail);
+            for file in &check.files {
+                for hooks in &file.analysis.hooks {
+                    line(
+                        "",
+                        "",
+                        &format!("{}: {}, {} hook points", file.path, hooks.stack, hooks.sites.len()),
+                    );
+                }
+                if let Some(problem) = &file.problem {
+                    line("", "", &format!("{}: {problem}", file.path));
+                }
+            }
+        }
+        text
+    }
+}

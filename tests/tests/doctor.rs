@@ -1,0 +1,92 @@
+//! `overhear doctor`, on real programs and processes.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::process::Command;
+
+use overhear_tests::*;
+
+#[test]
+fn a_program_is_followed_to_its_tls() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let script = dir.path().join("agent");
+    fs::write(&script, format!("#!/usr/bin/env -S {} run\r\n", bun()?.display()))?;
+    for (program, stack) in [
+        (OsStr::new("curl"), "OpenSsl"),
+        ("/usr/bin/wget".as_ref(), "GnuTls"),
+        (script.as_ref(), "BoringSsl"),
+    ] {
+        let check = last_check(overhear().args(["doctor", "--exe"]).arg(program), true)?;
+        let files = check["files"].as_array().context("no files")?;
+        assert!(files.iter().any(|file| file["hooks"][0]["stack"] == stack), "{check}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_process_is_checked_by_what_it_has_loaded() -> Result<()> {
+    let mut python = Command::new("/usr/bin/python3");
+    let steps = "print('before', flush=True); input(); import ssl; print('after', flush=True); input()";
+    let mut python = Process::start(python.args(["-S", "-c", steps]))?;
+    let mut doctor = overhear();
+    doctor.args(["doctor", "--pid", &python.pid().to_string()]);
+    python.wait_for("before")?;
+    let text = doctor.read()?;
+    assert!(text.contains("warning process     it has loaded no TLS library"), "{text}");
+    python.send_line("")?;
+    python.wait_for("after")?;
+    let text = doctor.read()?;
+    assert!(text.contains("ok      process") && text.contains("libssl.so.3: OpenSSL, "), "{text}");
+    Ok(())
+}
+
+#[test]
+fn what_cannot_be_observed_is_named_with_a_remedy() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let narrow = dir.path().join("narrow\x1b[2J");
+    let mut bytes = fs::read("/usr/bin/true")?;
+    bytes[4] = 1;
+    fs::write(&narrow, bytes)?;
+    let check = last_check(overhear().args(["doctor", "--exe"]).arg(&narrow), false)?;
+    assert_eq!((&check["status"], &check["files"][0]["unobservable"]), (&json!("failed"), &json!("foreign")));
+    let text = Process::start(overhear().args(["doctor", "--exe"]).arg(&narrow))?.wait()?.stdout;
+    assert!(text.contains("32-bit") && text.contains("Use a build") && !text.contains('\x1b'), "{text:?}");
+    Ok(())
+}
+
+#[test]
+fn the_endpoint_is_tried() -> Result<()> {
+    let mut receiver = Receiver::start()?;
+    let url = receiver.url();
+    let check = |ok| last_check(overhear().args(["doctor", "--otlp", &url]), ok);
+    assert_eq!(check(true)?["status"], "ok");
+    receiver.down();
+    assert_eq!(check(false)?["status"], "failed");
+    Ok(())
+}
+
+#[test]
+fn bad_targets_are_named() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    fs::write(dir.path().join("empty"), "")?;
+    fs::write(dir.path().join("loop"), "#!./loop\n")?;
+    for (flag, value, message) in [
+        ("--exe", "./missing", "cannot find \"./missing\""),
+        ("--exe", ".", "is not a file"),
+        ("--exe", "empty", "neither an ELF program"),
+        ("--exe", "loop", "neither an ELF program"),
+        ("--pid", "4294967295", "there is no process"),
+    ] {
+        let ended = Process::start(overhear().args(["doctor", flag, value]).current_dir(&dir))?.wait()?;
+        assert!(!ended.status.success() && ended.stderr.contains(message), "{value}: {}", ended.stderr);
+    }
+    Ok(())
+}
+
+/// The status and the report must both say `ok`.
+fn last_check(doctor: &mut Command, ok: bool) -> Result<Value> {
+    let ended = Process::start(doctor.arg("--json"))?.wait()?;
+    let report: Value = serde_json::from_str(&ended.stdout).context(ended.stderr)?;
+    assert_eq!((ended.status.success(), &report["ok"]), (ok, &json!(ok)), "{report}");
+    report["checks"].as_array().and_then(|checks| checks.last().cloned()).context("no checks")
+}
