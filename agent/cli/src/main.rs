@@ -35,6 +35,10 @@ enum Command {
     Run(Box<commands::run::Args>),
     /// Observe running processes, cgroups or containers until stopped
     Watch(Box<commands::watch::Args>),
+    /// Observe plain HTTP on a network interface or mirror port until stopped
+    Tap(Box<commands::tap::Args>),
+    /// Find the calls in a pcap or pcapng file
+    Read(Box<commands::read::Args>),
     /// Say whether this machine, a process or a program can be observed, and if not, what to do
     Doctor(Box<commands::doctor::Args>),
     /// Print span files as trees, with findings and totals
@@ -57,6 +61,8 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Run(args) => commands::run::main(*args),
         Command::Watch(args) => commands::watch::main(*args),
+        Command::Tap(args) => commands::tap::main(*args),
+        Command::Read(args) => commands::read::main(*args),
         Command::Doctor(args) => commands::doctor::main(*args),
         Command::Show(args) => commands::show::main(args),
         Command::Report(args) => commands::report::main(args),

@@ -1,7 +1,9 @@
 //! One module for each command.
 
 pub mod doctor;
+pub mod read;
 pub mod report;
 pub mod run;
 pub mod show;
+pub mod tap;
 pub mod watch;

@@ -1,0 +1,55 @@
+//! `overhear tap`: calls on a network interface.
+
+mod namer;
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use overhear_probe::privileges;
+use overhear_tap::{Config, Live};
+use overhear_view::Mode;
+use tracing::{info, warn};
+
+use self::namer::Namer;
+use super::read::Keys;
+use crate::pipeline::{self, Pipeline, Purpose};
+use crate::signals::{self, Signals};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The interface to capture on, or `any`
+    #[arg(long, short, value_name = "IFACE")]
+    interface: String,
+    /// A tcpdump filter, such as `port 11434`
+    filter: Vec<String>,
+    #[command(flatten)]
+    keys: Keys,
+    #[command(flatten)]
+    pipeline: pipeline::Settings,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let (limits, keys) = (args.pipeline.limits, args.keys.open()?);
+    let signals = Signals::catch(signals::STOP)?;
+    let mut namer = Namer::start().context("cannot start the search for processes")?;
+    let live = Live::open(&args.interface, &args.filter.join(" "), &limits)?;
+    let user = args.pipeline.become_owner()?;
+    privileges::drop_all().context("cannot drop privileges")?;
+
+    let mut pipeline = Pipeline::start(&args.pipeline, Purpose { mode: Mode::Live, one_trace: None, user })?;
+    pipeline.exporter.set_ready();
+    info!("listening on {}", args.interface);
+
+    let config = Config {
+        limits,
+        health: pipeline.health.clone(),
+        keys,
+        describe: Box::new(move |addresses| namer.describe(addresses)),
+        warn: Box::new(|warning| warn!("{warning}")),
+    };
+    let outcome = live.run(config, signals.as_fd(), &mut pipeline);
+    pipeline.finish()?;
+    outcome?;
+    Ok(ExitCode::SUCCESS)
+}
