@@ -41,7 +41,7 @@ pub fn openssl_client_path() -> Result<PathBuf> {
     let source = project_dir().join("tests/clients/openssl.c");
     let dir = cached("openssl-client", fs::read(&source)?, |dir| {
         let flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", "client"];
-        Command::new("cc").args(flags).arg(&source).arg("-lssl").current_dir(dir).run()
+        Command::new("cc").args(flags).arg(&source).args(["-lssl", "-lcrypto"]).current_dir(dir).run()
     })?;
     Ok(dir.join("client"))
 }

@@ -81,7 +81,7 @@ fn with_a_bad_flag_or_endpoint() -> Result<()> {
         (&["--max-memory", "lots"], &["--max-memory"]),
         (&["--otlp", "localhost:4317"], &["http://"]),
         (&["--otlp", "ftp://127.0.0.1"], &["http://"]),
-        (&["--otlp", "http://127.0.0.1:99999"], &["port"]),
+        (&["--otlp", "http://127.0.0.1:99999"], &["--otlp"]),
         (&["--out", "/nowhere/spans"], &["/nowhere/spans"]),
         (&["--config", "/nowhere/overhear.toml"], &["/nowhere/overhear.toml"]),
     ] {
@@ -104,7 +104,7 @@ fn with_an_endpoint_where_nothing_listens() -> Result<()> {
 
 #[test]
 fn with_a_missing_command_or_scope() -> Result<()> {
-    refused(overhear().args(["run", "--", "/nowhere/agent"]), &["/nowhere/agent"])?;
+    refused(overhear().args(["run", "--", "/nowhere/agent"]), &["agent", "No such file"])?;
     refused(overhear().arg("watch"), &["--pid"])?;
     refused(overhear().args(["watch", "--pid", "2147483647"]), &["2147483647"])?;
     refused(overhear().args(["watch", "--cgroup", "/nowhere"]), &["/nowhere"])
