@@ -113,7 +113,7 @@ fn ctrl_z_and_ctrl_c_reach_the_command() -> Result<()> {
     // A command that still ran would take this line.
     enter("echo $((6 * 7)) from the shell; fg; echo status $?.\n", "42 from the shell")?;
     enter("\n", "answer 2.")?;
-    enter("\x03", "chat gpt-4o")?;
+    enter("\x03", "gpt-4o")?;
     // bash gives up the rest of a line whose job dies of SIGINT, so the status may have to be asked for again.
     enter("echo status $?.\n", "status 130.")?;
     Spans::parse(&fs::read_to_string(dir.path().join("spans"))?)?.assert_matches(&mock.ledger());

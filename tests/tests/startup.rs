@@ -89,7 +89,7 @@ fn with_a_bad_flag_or_endpoint() -> Result<()> {
     }
     let unknown =
         [("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "smoke")];
-    refused(overhear().arg("run").args(COMMAND).envs(unknown), &["smoke", "grpc"])
+    refused(overhear().arg("run").args(COMMAND).envs(unknown), &["OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"])
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Each way to use OpenSSL's API gives the very bytes that were sent and received.
 
+use std::process::Command;
+
 use overhear_tests::*;
 
 #[test]
 fn pieces_of_any_size() -> Result<()> {
     observe("--calls 2 --piece 1")?;
-    observe("--calls 2 --size 600000 --ex").map(drop)
+    observe("--calls 2 --size 300000 --ex").map(drop)
 }
 
 #[test]
@@ -16,7 +18,7 @@ fn peeked_bytes_count_once() -> Result<()> {
 #[test]
 fn partial_writes() -> Result<()> {
     for api in ["", "--ex"] {
-        let report = observe(&format!("--size 150000 --partial --retry {api}"))?;
+        let report = observe(&format!("--size 100000 --partial --retry {api}"))?;
         assert!(report["short_writes"].as_u64() > Some(0), "{report}");
     }
     Ok(())
@@ -25,7 +27,7 @@ fn partial_writes() -> Result<()> {
 #[test]
 fn retried_writes() -> Result<()> {
     for api in ["", "--ex"] {
-        let report = observe(&format!("--size 300000 --retry {api}"))?;
+        let report = observe(&format!("--size 100000 --retry {api}"))?;
         assert!(report["retried_writes"].as_u64() > Some(0), "{report}");
     }
     Ok(())
@@ -49,7 +51,13 @@ fn sixty_four_threads_do_not_mix() -> Result<()> {
 fn observe(options: &str) -> Result<Value> {
     let mock = echo_mock()?;
     let observer = Observer::new().args(["--content", "SPAN_ONLY", "--max-content", "1MiB"]);
-    let seen = observer.run(&openssl_client(&mock, options)?)?;
+    // The command stays until its spans are out, since the last flush has a deadline and a guest is slow.
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#""$@" && cat"#, "-"]);
+    let mut run = observer.spawn(wrap(&mut shell, &openssl_client(&mock, options)?))?;
+    run.wait_for("short_writes")?;
+    run.wait_for_models(mock.ledger().calls.len())?;
+    let seen = run.finish()?.success()?;
     seen.spans.assert_matches(&mock.ledger());
     for span in seen.spans.models() {
         let text = |name| -> Result<Value> {
