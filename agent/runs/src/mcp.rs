@@ -249,5 +249,6 @@ fn is_same_message(first: &Watched, second: &Call) -> bool {
     // Two copies of one server may well get the same message at once. Two different programs don't.
     let (a, b) = (&a.process, &b.process);
     let other_program = (&a.executable, &a.service.name) != (&b.executable, &b.service.name);
-    other_program && first.claim.is_some()
+    let is_child = a.pid.is_some() && b.parent_pid == a.pid;
+    is_child || (other_program && first.claim.is_some())
 }

@@ -105,6 +105,13 @@ fn a_call_seen_twice_gets_one_span() {
         (vec![https("x", "1"), served(&https("x", "1"), 2)], 1),
         (vec![wrapper, stdio("x", "1", 3)], 1),
         (vec![stdio("x", "1", 2), proxied.clone(), served(&proxied, 3)], 1),
+        (
+            vec![
+                stdio("x", "1", 2),
+                with_process(stdio("x", "1", 3), |process| process.parent_pid = Some(2)),
+            ],
+            1,
+        ),
         (vec![stdio("x", "1", 2), stdio("x", "1", 3)], 2),
         (vec![https("x", "1"), served(&https("x", "1"), 1), https("x", "1"), served(&https("x", "1"), 1)], 2),
     ];
