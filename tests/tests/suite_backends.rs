@@ -1,0 +1,230 @@
+//! Real backends and a long outage. Each test has only a loopback interface.
+
+#![cfg(feature = "suites")]
+
+mod plan;
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use overhear_tests::*;
+use plan::{Plan, chat};
+
+const DEMO_TREE: &str = "\
+AGENT invoke_agent
+  LLM chat gpt-4o
+  TOOL execute_tool query_metrics
+  LLM chat gpt-4o
+  TOOL execute_tool list_deploys
+  LLM chat gpt-4o
+  TOOL execute_tool ask_reviewer
+    AGENT invoke_agent
+      LLM chat gpt-4o-mini
+      TOOL execute_tool read_diff
+      LLM chat gpt-4o-mini
+  LLM chat gpt-4o
+";
+
+fn curl() -> Command {
+    let mut command = Command::new("curl");
+    command.args(["--silent", "--show-error", "--fail", "--noproxy", "*"]);
+    command
+}
+
+/// Runs the agent of `cargo xtask demo`.
+fn demo(python: &Python, observer: Observer) -> Result<Observed> {
+    let mock =
+        Mock::start(serde_json::from_slice(&fs::read(project_dir().join("xtask/demo/provider.json"))?)?)?;
+    let seen = observer.run(python.script("xtask/demo/agent.py").envs(mock.env()))?;
+    seen.spans.assert_matches(&mock.ledger());
+    Ok(seen)
+}
+
+/// The spans of one trace as Phoenix's API gives them, in the order of their start.
+fn in_phoenix(trace: &str) -> Result<Vec<Value>> {
+    let page = curl().arg("http://127.0.0.1:6006/v1/projects/default/spans?limit=1000").read()?;
+    let mut spans: Vec<Value> = serde_json::from_value(serde_json::from_str::<Value>(&page)?["data"].take())?;
+    spans.retain(|span| span["context"]["trace_id"] == trace);
+    spans.sort_by_key(|span| span["start_time"].to_string());
+    Ok(spans)
+}
+
+fn tree(spans: &[Value], parent: &Value, indent: usize) -> String {
+    let line = |span: &Value| {
+        let [kind, name] = ["span_kind", "name"].map(|field| span[field].as_str().unwrap_or_default());
+        format!("{:indent$}{kind} {name}\n{}", "", tree(spans, &span["context"]["span_id"], indent + 2))
+    };
+    spans.iter().filter(|span| span["parent_id"] == *parent).map(line).collect()
+}
+
+#[test]
+fn phoenix_shows_models_tokens_messages_and_the_tree() -> Result<()> {
+    let (phoenix, python, home) = (Python::named("phoenix")?, Python::named("demo")?, tempfile::tempdir()?);
+    in_private_network(|| {
+        let mut serve = Command::new(phoenix.bin("phoenix"));
+        serve.arg("serve").env("PHOENIX_WORKING_DIR", home.path()).envs([
+            ("PHOENIX_HOST", "127.0.0.1"),
+            ("PHOENIX_TELEMETRY_ENABLED", "false"),
+            ("PHOENIX_ALLOW_EXTERNAL_RESOURCES", "false"),
+            ("PHOENIX_DISABLE_AGENT_ASSISTANT", "true"),
+        ]);
+        let server = Process::start(&mut serve)?;
+        let up = || curl().arg("http://127.0.0.1:6006/healthz").read().is_ok();
+        wait_until("Phoenix", up).with_context(|| server.stderr())?;
+
+        for (port, content, dialect) in [
+            (6006, "false", "otel"),
+            (4317, "false", "otel"),
+            (6006, "true", "otel"),
+            (4317, "true", "openinference"),
+        ] {
+            let flags =
+                ["--otlp", &format!("http://127.0.0.1:{port}"), "--content", content, "--dialect", dialect];
+            let seen = demo(&python, Observer::new().args(flags).args(["--quiet"]))?;
+            assert_eq!(seen.stderr, "", "Phoenix takes no metrics, which is no cause for a warning");
+            let trace = &seen.spans[0].trace;
+            wait_until("all spans", || in_phoenix(trace).is_ok_and(|spans| spans.len() == seen.spans.len()))?;
+            let spans = in_phoenix(trace)?;
+            assert_eq!(tree(&spans, &Value::Null, 0), DEMO_TREE);
+
+            let calls: Vec<_> = spans
+                .iter()
+                .filter(|span| span["span_kind"] == "LLM")
+                .map(|span| &span["attributes"])
+                .collect();
+            let sum = |name| calls.iter().filter_map(|call| call[name].as_u64()).sum::<u64>();
+            assert_eq!(
+                (sum("llm.token_count.prompt"), sum("llm.token_count.completion")),
+                seen.spans.tokens()
+            );
+            assert!(
+                calls.iter().all(|call| call["llm.model_name"]
+                    .as_str()
+                    .is_some_and(|name| name.starts_with("gpt-4o")))
+            );
+
+            let shown = |prefix: &str, text: &str| {
+                let mut attributes = calls.iter().filter_map(|call| call.as_object()).flatten();
+                attributes.any(|(name, value)| name.starts_with(prefix) && value.to_string().contains(text))
+            };
+            for (prefix, text) in [
+                ("llm.input_messages.0.", "You are the on-call assistant."),
+                ("llm.input_messages.1.", "Why is checkout slow?"),
+                ("llm.input_messages.3.", "p99 rose from 180 ms"),
+                ("llm.output_messages.0.message.tool_calls.0.tool_call.function.name", "query_metrics"),
+                (
+                    "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments",
+                    "checkout latency",
+                ),
+                ("llm.output_messages.0.", "Roll back to v411."),
+                ("llm.tools.0.", "Runs a query on the metrics store."),
+            ] {
+                assert_eq!(shown(prefix, text), content == "true", "{prefix} in {dialect}: {calls:#?}");
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_content_store_works_on_a_real_s3_server() -> Result<()> {
+    const ENDPOINT: &str = "http://127.0.0.1:8333";
+    let (weed, python) = (conda("seaweedfs", &["seaweedfs=4.18"])?.join("bin/weed"), Python::named("demo")?);
+    let home = tempfile::tempdir()?;
+    let aws = |secret| {
+        [
+            ("AWS_ACCESS_KEY_ID", "dummy"),
+            ("AWS_SECRET_ACCESS_KEY", secret),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ENDPOINT", ENDPOINT),
+            ("AWS_ALLOW_HTTP", "true"),
+        ]
+    };
+    let observer = |secret| {
+        let observer = Observer::new().args(["--content-store", "s3://content/team/a"]);
+        aws(secret).into_iter().fold(observer, |observer, (name, value)| observer.env(name, value))
+    };
+    let s3 = |method, path: &str| {
+        let signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "dummy:dummy-secret"];
+        curl().args(signed).args(["--request", method, &format!("{ENDPOINT}/{path}")]).read()
+    };
+    in_private_network(|| {
+        let mut serve = Command::new(&weed);
+        serve.args([
+            "server",
+            "-s3",
+            "-ip=127.0.0.1",
+            "-master.telemetry=false",
+            "-master.volumeSizeLimitMB=16",
+        ]);
+        let server = Process::start(serve.arg("-dir=.").current_dir(&home).envs(aws("dummy-secret")))?;
+        wait_until("a bucket", || s3("PUT", "content").is_ok()).with_context(|| server.stderr())?;
+        wait_until("a volume", || s3("PUT", "content/ready").is_ok())?;
+
+        let refused = observer("wrong").spawn(Command::new("echo").arg("started"))?.finish()?;
+        assert!(refused.stdout.is_empty() && refused.stderr.contains("AWS_*"), "{}", refused.stderr);
+
+        let seen = demo(&python, observer("dummy-secret"))?;
+        assert!(!fs::read_to_string(&seen.file)?.contains("checkout"));
+        let questions = seen.spans.models().into_iter().filter(|span| span.name == "chat gpt-4o");
+        let names: Vec<_> =
+            questions.map(|span| span["overhear.ref.gen_ai.input.messages"][0].clone()).collect();
+        assert!(names.len() == 4 && names.iter().all(|name| *name == names[0]), "{names:?}");
+        let name = names[0].as_str().context("no reference")?;
+        let object = s3("GET", &format!("content/team/a/v1/{}/{name}.json", &name[..2]))?;
+        assert_eq!(object, r#"{"role":"user","parts":[{"type":"text","content":"Why is checkout slow?"}]}"#);
+
+        let page = home.path().join("report.html");
+        let mut report = overhear();
+        report
+            .arg("report")
+            .arg(&seen.file)
+            .args(["--content-store", "s3://content/team/a", "-o"])
+            .arg(&page);
+        Process::start(report.envs(aws("dummy-secret")))?.wait()?.success()?;
+        assert!(fs::read_to_string(page)?.contains("Roll back to v411."));
+        Ok(())
+    })
+}
+
+fn outage(protocol: &str) -> Result<()> {
+    in_private_network(|| {
+        let (mock, mut receiver) = (Mock::start(json!([]))?, Receiver::start()?);
+        let requests: Value = (0..6500).map(|n| chat(&format!("Question {n}"))).collect();
+        let plan = Plan::new(json!({"requests": requests, "rate": 100, "hold": true}))?;
+        let flags = ["--quiet", "--otlp", &receiver.url(), "--otlp-protocol", protocol];
+        let mut session = Observer::new().args(flags).listen().spawn(&plan.client(&mock))?;
+        session.wait_for_models(100)?;
+        receiver.down();
+        std::thread::sleep(Duration::from_secs(60));
+        let waiting = session.metrics()?.sum("overhear_export_queue", &["otlp_traces"]);
+        assert!(waiting > 5000.0, "only {waiting} spans waited");
+        receiver.up()?;
+        session.wait_for("posted")?;
+        session.finish()?.success()?;
+
+        // A request that was under way when the receiver went down may have come twice.
+        let spans = receiver.spans()?;
+        let arrived: std::collections::HashSet<_> =
+            spans.iter().map(|span| span["gen_ai.response.id"].as_str()).collect();
+        assert!(mock.ledger().calls.iter().all(|call| arrived.contains(&call.id.as_deref())));
+        println!(
+            "{protocol}: {waiting} spans waited; {} arrived, {} of them distinct",
+            spans.len(),
+            arrived.len()
+        );
+        assert_eq!(arrived.len(), 6500);
+        Ok(())
+    })
+}
+
+#[test]
+fn every_span_survives_a_minutes_outage_over_grpc() -> Result<()> {
+    outage("grpc")
+}
+
+#[test]
+fn every_span_survives_a_minutes_outage_over_http() -> Result<()> {
+    outage("http/protobuf")
+}
