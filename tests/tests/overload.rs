@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use overhear_tests::*;
 
+const LOSS_COUNTERS: [&str; 3] =
+    ["overhear_lost_events_total", "overhear_lost_bytes_total", "overhear_export_dropped_total"];
+
 #[test]
 fn a_tiny_ring_buffer() -> Result<()> {
     // The ring gets an eighth, which is less than one of these requests.
@@ -26,7 +29,7 @@ fn stopped_for_ten_seconds() -> Result<()> {
 #[test]
 fn the_memory_limit() -> Result<()> {
     let limits = ["--max-memory", "8MiB", "--content", "SPAN_ONLY", "--max-content", "1MiB"];
-    overload(&limits, "--threads 100 --size 100000 --piece 4000", |_, flood| flood())
+    overload(&limits, "--threads 50 --size 100000 --piece 4000", |_, flood| flood())
 }
 
 #[test]
@@ -76,8 +79,10 @@ fn overload(
     call_until_seen()?;
 
     let metrics = watch.metrics()?;
-    let lost = metrics.sum("overhear_lost_events_total", &[]) + metrics.sum("overhear_lost_bytes_total", &[]);
-    let (spans, ledger) = (watch.stop()?.spans, mock.ledger());
+    let lost: f64 = LOSS_COUNTERS.iter().map(|name| metrics.sum(name, &[])).sum();
+    watch.signal(libc::SIGTERM);
+    let (Observed { spans, status, stderr, .. }, ledger) = (watch.finish()?, mock.ledger());
+    assert!(status.success() || stderr.contains("not everything was exported"), "{status}\n{stderr}");
     let (right, marked) = sort_out(&spans, &ledger);
     println!("{} calls: {right} right, {marked} marked; loss counters at {lost}", ledger.calls.len());
     assert!(right < ledger.calls.len(), "the overload was too mild to show anything");
@@ -128,7 +133,7 @@ fn a_download_stays_out_of_the_ring_buffer() -> Result<()> {
 fn sigterm_with_200_probe_sites_ends_it_within_five_seconds() -> Result<()> {
     let (mock, cgroup) = (echo_mock()?, Cgroup::new()?);
     let mut clients = Vec::new();
-    for _ in 0..25 {
+    for _ in 0..32 {
         let library = PrivateLibssl::new()?;
         let mut client =
             Process::start(cgroup.enter(openssl_client(&mock, "--stepwise")?.envs(library.env()))?)?;

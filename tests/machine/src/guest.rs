@@ -101,8 +101,6 @@ impl Guest {
             qemu.args(["-device", &format!("virtserialport,chardev=port{number},nr={number}")]);
         }
         qemu.current_dir(work).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: `prctl` is async-signal-safe, and this request takes no pointer.
-        unsafe { qemu.pre_exec(|| check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL).into())) };
         qemu
     }
 }

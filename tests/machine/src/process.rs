@@ -15,6 +15,7 @@ pub trait CommandExt {
     fn read(&mut self) -> Result<String>;
 
     /// Starts the command in a process group of its own, which is killed when the result is dropped.
+    /// The process also dies with the calling thread, as when Ctrl-C ends a test run.
     fn start(&mut self) -> Result<Running>;
 }
 
@@ -47,6 +48,13 @@ impl CommandExt for Command {
     }
 
     fn start(&mut self) -> Result<Running> {
+        // SAFETY: `prctl` is async-signal-safe, and this request takes no pointer and cannot fail.
+        unsafe {
+            self.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                Ok(())
+            })
+        };
         let child = self.process_group(0).spawn().with_context(|| cannot_start(self))?;
         Ok(Running { child })
     }
