@@ -1,9 +1,10 @@
 //! Finds the run that a request answers, and pairs its results with that run's open tools.
 
 use overhear_model::call::{Call, ToolCall, ToolResult};
-use overhear_model::process::ProcessId;
+
 use overhear_model::span::RunEnd;
 
+use super::run::Persona;
 use super::tool::{Outcome, Sign};
 use super::{Resent, RunId, ToolId, Tree};
 use crate::history::{History, Mark};
@@ -11,12 +12,11 @@ use crate::index::{Key, Pick};
 
 impl Tree {
     /// Ends the tools that a request answers. Gives the run that it continues.
-    pub(super) fn answer(&mut self, call: &Call, history: &History) -> Option<RunId> {
-        let process = call.connection.process.id;
+    pub(super) fn answer(&mut self, call: &Call, persona: Persona, history: &History) -> Option<RunId> {
         let certain = self.by_unique_ids(&call.clues.results);
         let id = match certain.first() {
             Some((tool, _)) => self.tools.get(tool)?.run,
-            None => self.by_history(history, call.clues.previous_response.as_deref(), process)?,
+            None => self.by_history(call, persona, history)?,
         };
         // A forked sub-agent starts from its parent's history, with stand-ins for the results.
         let parent = call.clues.parent_agent_id.filter(|&parent| Some(parent) != call.clues.agent_id);
@@ -47,8 +47,9 @@ impl Tree {
     }
 
     /// Tries the strongest evidence first, and gives up at the first that fits several runs.
-    fn by_history(&self, history: &History, previous: Option<&str>, process: ProcessId) -> Option<RunId> {
-        if let Some(response) = previous {
+    fn by_history(&self, call: &Call, persona: Persona, history: &History) -> Option<RunId> {
+        let process = call.connection.process.id;
+        if let Some(response) = &call.clues.previous_response {
             match self.asks.pick(Mark::Response(response).key(), process) {
                 Pick::One(id) | Pick::Several(id, _) => return Some(id),
                 Pick::None => {}
@@ -58,33 +59,35 @@ impl Tree {
             return Some(id);
         }
         let fresh = history.fresh_results();
-        let marks = history.reply().filter(|_| !fresh.is_empty()).into_iter().flat_map(|(at, output)| {
-            [Mark::Chain(history.prefix(at + 1)), Mark::Output(output), Mark::Chain(history.prefix(at))]
-        });
-        let by_mark = marks.map(|mark| self.asks.pick(mark.key(), process));
-        let by_id = fresh.iter().filter_map(|result| result.call_id.as_deref()).map(|id| {
-            let run = |tool| self.tools.get(&tool).map_or(0, |tool| tool.run);
-            match self.signs.pick(Key::of(Sign::Id(id)), process) {
-                Pick::None => Pick::None,
-                Pick::Several(a, b) if run(a) != run(b) => Pick::Several(run(a), run(b)),
-                Pick::One(tool) | Pick::Several(tool, _) => Pick::One(run(tool)),
-            }
-        });
-        let mut ambiguous = false;
-        for (pick, is_id) in by_mark.map(|pick| (pick, false)).chain(by_id.map(|pick| (pick, true))) {
-            match pick {
-                // Equal histories can still differ in their call ids.
-                Pick::One(id) if (is_id || !ambiguous) && !self.pair(id, fresh).is_empty() => {
-                    return Some(id);
+        let fits = |id| !self.pair(id, fresh).is_empty();
+        if let Some((at, output)) = history.reply().filter(|_| !fresh.is_empty()) {
+            // Without the response, only the request is the same, so the agent must be too.
+            let same_agent = |id| self.runs.get(&id).is_some_and(|run| !run.persona.is_other(persona));
+            let marks = [
+                (Mark::Chain(history.prefix(at + 1)), true),
+                (Mark::Output(output), true),
+                (Mark::Chain(history.prefix(at)), false),
+            ];
+            for (mark, has_response) in marks {
+                match self.asks.pick(mark.key(), process) {
+                    Pick::One(id) if (has_response || same_agent(id)) && fits(id) => return Some(id),
+                    // Equal histories can still differ in their call ids.
+                    Pick::Several(..) => break,
+                    Pick::One(_) | Pick::None => {}
                 }
-                Pick::Several(newest, other) if is_id && self.is_same_response(newest, other) => {
-                    return Some(newest);
-                }
-                Pick::Several(..) => ambiguous = true,
-                Pick::One(_) | Pick::None => {}
             }
         }
-        None
+        let run = |tool| self.tools.get(&tool).map(|tool| tool.run);
+        fresh.iter().find_map(|result| {
+            match self.signs.pick(Key::of(Sign::Id(result.call_id.as_deref()?)), process) {
+                Pick::None => None,
+                Pick::One(tool) => run(tool),
+                Pick::Several(newest, other) => {
+                    let (newest, other) = (run(newest)?, run(other)?);
+                    (newest == other || self.is_same_response(newest, other)).then_some(newest)
+                }
+            }
+        })
     }
 
     /// Whether a cache gave both runs the very same response. They are then alike in all but time.

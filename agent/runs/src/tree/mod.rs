@@ -105,7 +105,7 @@ impl Tree {
         }
         let history = History::new(&call.clues);
         let summary = history.summary();
-        let place = match self.answer(call, &history) {
+        let place = match self.answer(call, Persona::of(inference), &history) {
             Some(id) => self.go_on(id, call, inference, summary),
             None => self.start(call, inference, &history),
         };
@@ -232,7 +232,8 @@ impl Tree {
             }
             return self.step(id, Some(call), summary);
         }
-        if let Some(id) = earlier_run {
+        // Results that answered nothing are another conversation's, which only began alike.
+        if let Some(id) = earlier_run.filter(|_| history.fresh_results().is_empty()) {
             if self.is_transferring(id) && self.runs.get(&id)?.persona.is_other(Persona::of(inference)) {
                 return self.hand_off(id, call, inference, summary);
             }

@@ -183,6 +183,24 @@ fn a_new_message_interrupts_a_run_but_a_side_call_does_not() {
 }
 
 #[test]
+fn a_conversation_that_only_began_alike_neither_answers_nor_interrupts() {
+    let (mut sim, mut unseen) = (Sim::new(), Chat::new("b", "Hi"));
+    Sim::new().step(&mut unseen, Reply::Tools(vec![tool("", "x", "2")]));
+    sim.step(&mut Chat::new("a", "Hi"), Reply::Tools(vec![tool("", "x", "1")]));
+    sim.step(&mut unseen, text("Done"));
+    assert_eq!(sim.shutdown().tree(), "run:shutdown(a) run:answered(b)");
+}
+
+#[test]
+fn a_client_may_rewrite_the_call_that_it_answers() {
+    let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
+    sim.step(&mut chat, Reply::Tools(vec![tool("", "x", "1")]));
+    chat.turns[1].hash = hash("with default arguments filled in");
+    sim.step(&mut chat, text("Done"));
+    assert_eq!(sim.tree(), "run:answered(a x a)");
+}
+
+#[test]
 fn a_total_is_absent_when_an_answered_call_lacks_its_figure() {
     let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
     sim.step_with(&mut chat, ask("x", "1"), |inference| inference.cost = None);
