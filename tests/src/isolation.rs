@@ -1,14 +1,14 @@
 //! Keeps a test to what it started: namespaces, cgroups, private libraries and guests.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, panic, thread};
 
 use anyhow::{Context, Result, ensure};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use overhear_machine::{CommandExt, Guest};
 use tempfile::TempDir;
 
@@ -25,13 +25,13 @@ pub struct PrivateLibssl {
 }
 
 /// Runs `test` with only a loopback interface. The servers and processes that it starts share that.
-pub fn in_private_network<T: Send>(test: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    unshared(CloneFlags::CLONE_NEWNET, ["ip", "link", "set", "lo", "up"], test)
+pub fn in_private_network<T>(test: impl FnOnce() -> Result<T>) -> Result<T> {
+    unshared("net", CloneFlags::CLONE_NEWNET, &["ip", "link", "set", "lo", "up"], test)
 }
 
 /// Runs `test` in a mount namespace, so that what it mounts is its own and ends with it.
-pub fn in_private_mounts<T: Send>(test: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    unshared(CloneFlags::CLONE_NEWNS, ["mount", "--make-rprivate", "/"], test)
+pub fn in_private_mounts<T>(test: impl FnOnce() -> Result<T>) -> Result<T> {
+    unshared("mnt", CloneFlags::CLONE_NEWNS, &["mount", "--make-rprivate", "/"], test)
 }
 
 pub fn in_guest() -> bool {
@@ -99,16 +99,13 @@ impl PrivateLibssl {
     }
 }
 
-/// Namespaces belong to a thread, and pass to the threads and processes that it starts.
-fn unshared<T: Send, const N: usize>(
-    flags: CloneFlags,
-    setup: [&str; N],
-    test: impl FnOnce() -> Result<T> + Send,
-) -> Result<T> {
-    let inside = || {
-        unshare(flags).context("this test needs root")?;
-        Command::new(setup[0]).args(&setup[1..]).run()?;
-        test()
-    };
-    thread::scope(|scope| scope.spawn(inside).join()).unwrap_or_else(|payload| panic::resume_unwind(payload))
+/// Namespaces belong to a thread, and pass to the threads and processes that it starts. A panic ends the thread.
+fn unshared<T>(kind: &str, flag: CloneFlags, setup: &[&str], test: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (original, directory) = (File::open(format!("/proc/thread-self/ns/{kind}"))?, env::current_dir()?);
+    unshare(flag).context("this test needs root")?;
+    let outcome = Command::new(setup[0]).args(&setup[1..]).run().and_then(|()| test());
+    setns(original, flag)?;
+    // Entering a mount namespace moves to its root.
+    env::set_current_dir(directory)?;
+    outcome
 }

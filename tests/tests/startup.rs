@@ -123,7 +123,7 @@ fn refused(overhear: &mut Command, words: &[&str]) -> Result<()> {
 }
 
 /// Adds a user whose home has `overhear` and `client`. Overlays keep the account and sudo's files off the machine.
-fn with_user(sudoer: bool, test: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
+fn with_user(sudoer: bool, test: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     const SETUP: &str = r#"
         mount -t tmpfs none "$SCRATCH"
         cd "$SCRATCH"
