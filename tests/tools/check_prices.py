@@ -112,7 +112,7 @@ def extract(provider, exchange):
     for flavor in FLAVORS.get(exchange["expect"]["api"], []):
         try:
             return provider.extract_usage(body, api_flavor=flavor)[1], tier
-        except ValueError:
+        except (ValueError, AttributeError):  # It has no such extractor, or fails on Vertex's numeric enums.
             continue
     return None
 
