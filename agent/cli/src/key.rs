@@ -83,7 +83,10 @@ mod tests {
         let file = NamedTempFile::new().unwrap();
         for text in ["k".repeat(32), format!("\u{feff}{}\r\n", "k".repeat(32))] {
             fs::write(&file, text).unwrap();
-            assert_eq!(blake3::Hash::from(open(file.path()).unwrap().0).to_string(), "KEYHEX");
+            assert_eq!(
+                blake3::Hash::from(open(file.path()).unwrap().0).to_string(),
+                "1e2af7556173d05ac9ab8bb267e86db59c308fee066b56e8df2133584cd50b11"
+            );
         }
         fs::write(&file, "short").unwrap();
         assert!(open(file.path()).unwrap_err().to_string().contains("fewer than 32"));

@@ -108,10 +108,9 @@ pub fn borrow_descriptor(process: BorrowedFd<'_>, number: i32) -> io::Result<Own
 pub fn socket_option(socket: BorrowedFd<'_>, level: i32, name: i32) -> io::Result<u64> {
     let (mut value, mut len) = (0_u64, 8);
     // SAFETY: `len` is the size of `value`.
-    check(
-        unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut value).cast(), &mut len) }
-            .into(),
-    )?;
+    let result =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut value).cast(), &mut len) };
+    check(result.into())?;
     Ok(value)
 }
 
@@ -120,9 +119,9 @@ pub fn push(socket: BorrowedFd<'_>) -> io::Result<()> {
     if socket_option(socket, libc::IPPROTO_TCP, libc::TCP_CORK)? == 0 {
         let off = ptr::from_ref(&0_i32).cast();
         // SAFETY: the value is a constant of the size given.
-        check(
-            unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_CORK, off, 4) }.into(),
-        )?;
+        let result =
+            unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_CORK, off, 4) };
+        check(result.into())?;
     }
     Ok(())
 }

@@ -36,12 +36,6 @@ pub enum Probe {
     AeadExitOpen,
 }
 
-impl Probe {
-    pub fn is_exit(self) -> bool {
-        matches!(self, Self::Exit | Self::AeadExitOpen)
-    }
-}
-
 /// A probe and its operands, packed as the attach cookie.
 ///
 /// An operand is zero if absent, `1 + n` for word `n` of `pt_regs`, and `STACK + n` for the eight

@@ -38,7 +38,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
         match capture.is_live() {
             Ok(true) if signals.take().is_none() => {}
             Ok(true) => break Ok(()),
-            Ok(false) => break Ok(info!("every process in scope has ended")),
+            Ok(false) => {
+                info!("every process in scope has ended");
+                break Ok(());
+            }
             Err(error) => break Err(error),
         }
     };

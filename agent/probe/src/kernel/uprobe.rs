@@ -10,6 +10,7 @@ use std::{fs, io, thread};
 
 use aya_obj::generated::{BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, bpf_func_id, bpf_insn};
 use aya_obj::{Object, copy_instructions};
+use overhear_ebpf_common::Probe;
 use overhear_hooks::Site;
 
 use crate::{Error, inspect, sys};
@@ -56,9 +57,13 @@ impl Uprobes {
     /// Probes all of the sites or none. A `pid` of zero means every process.
     pub fn attach(&mut self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
         let path = CString::new(inspect::path_of(file))?;
-        // Exits go first, so that no call is seen to start and never to end.
+        // Probes start one by one. No call may be seen to begin and not end, nor a request without its answer.
         let mut sites = sites.to_vec();
-        sites.sort_by_key(|site| !site.probe.is_exit());
+        sites.sort_by_key(|site| match site.probe {
+            Probe::Exit | Probe::AeadExitOpen | Probe::Close | Probe::AeadInit => 0,
+            Probe::EnterRead | Probe::Received | Probe::AeadEnterOpen => 1,
+            Probe::EnterWrite | Probe::Sent | Probe::AeadSeal => 2,
+        });
         let Some(pmu) = self.pmu else {
             let (offsets, cookies): (Vec<_>, Vec<_>) =
                 sites.iter().map(|site| (site.offset, site.cookie())).unzip();

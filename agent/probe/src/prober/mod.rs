@@ -229,6 +229,10 @@ impl Prober {
                 // First, since a server may soon move its descriptors.
                 self.servers.consider(&mut self.kernel, pid, process)?;
                 self.members.describe(pid, process);
+                // Without a hold, a large executable's analysis must run while it starts.
+                if !self.hold {
+                    self.jobs.push(Job::Scan(*notice));
+                }
             }
             Notice::SOCKET | Notice::HELLO => {
                 self.members.describe(pid, process);
