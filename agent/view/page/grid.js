@@ -172,6 +172,6 @@ function usageColumns(sortable) {
       cell: cached,
       key: sortable ? cachedShare : undefined,
     },
-    { ...column("Cost", "cost_usd", "96px"), classes: "number money" },
+    { ...column("Cost", "cost_usd", "102px"), classes: "number money" },
   ];
 }

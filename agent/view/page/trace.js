@@ -14,8 +14,8 @@ class TraceView {
     /** @type {GridOptions<Span>} */
     const options = {
       columns: [
-        { title: "Span", width: "minmax(170px, 2fr)", cell: (span) => this.#name(span) },
-        { title: this.#ruler, width: "minmax(130px, 3fr)", cell: (span) => this.#bar(span) },
+        { title: "Span", width: "minmax(170px, 4fr)", cell: (span) => this.#name(span) },
+        { title: this.#ruler, width: "minmax(130px, 5fr)", cell: (span) => this.#bar(span) },
         { title: "Time", width: "72px", numeric: true, cell: elapsed },
         ...usageColumns(false),
         { title: "End", width: "92px", cell: outcome },

@@ -80,13 +80,15 @@ impl Widths {
     fn fit(mut self, width: usize) -> Self {
         let wanted = self;
         type Column = fn(&mut Widths) -> &mut usize;
-        let cuts: [(Column, usize); 12] = [
+        let cuts: [(Column, usize); 14] = [
             (|all| &mut all.name, 48),
-            (|all| &mut all.bar, STAMP),
+            (|all| &mut all.bar, 24),
             (|all| &mut all.outcome, 2 * LEAST_OUTCOME),
-            (|all| &mut all.name, 36),
-            (|all| &mut all.bar, LEAST_BAR),
+            (|all| &mut all.name, 34),
+            (|all| &mut all.bar, STAMP),
             (|all| &mut all.outcome, LEAST_OUTCOME),
+            (|all| &mut all.name, 28),
+            (|all| &mut all.bar, LEAST_BAR),
             (|all| &mut all.name, LEAST_NAME),
             (|all| &mut all.bar, 0),
             (|all| &mut all.figures[CACHED], 0),
