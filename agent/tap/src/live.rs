@@ -13,10 +13,11 @@ use crate::Config;
 use crate::packet::{Frame, Link};
 use crate::tap::Tap;
 
-/// The kernel hands packets over in blocks, at the latest after this long.
-const BLOCK_MS: u8 = 10;
+/// The kernel hands packets over in blocks, at the latest after this long. Sooner would name more short-lived
+/// processes, but the default buffer has only 64 blocks, and these must outlast a stall of the reader.
+const BLOCK_MS: u8 = 30;
 /// When nothing came for this long, no block is still being filled.
-const QUIET_MS: u8 = 100;
+const QUIET_MS: u8 = 150;
 const BATCH: usize = 4096;
 
 /// An open capture. Reading it needs no privileges.
