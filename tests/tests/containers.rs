@@ -14,23 +14,37 @@ fn five_containers_on_one_layer_give_each_call_once() -> Result<()> {
     in_private_mounts(|| {
         let (mock, folder) = (echo_mock()?, TempDir::new()?);
         let layer = image(&mock, folder.path())?;
+        let (scope, elsewhere) = (Cgroup::new()?, Cgroup::new()?);
         let ids: Vec<_> =
             (1..=5).map(|number| format!("{:032x}{number:032x}", mock.address().port())).collect();
-        let watch = Observer::new().listen().watch(ids.iter().flat_map(|id| ["--container", id]))?;
+        let watch = Observer::new().listen().watch(["--cgroup".as_ref(), scope.path()])?;
+        let late = || anyhow::Ok(watch.metrics()?.sum("overhear_late_attaches_total", &[]));
 
         // The first has ended before the others start, so they use the probes that it left.
-        container(&mock, &layer, &ids[0])?.read()?;
+        let mut first = Process::start(&mut container(&mock, &layer, &scope, &ids[0], &["--stepwise"])?)?;
+        first.send_line("")?;
+        wait_until("its probes", || {
+            late().is_ok_and(|late| late > 0.0) || watch.spans().is_ok_and(|spans| !spans.models().is_empty())
+        })?;
+        first.send_line(&"\n".repeat(CALLS - 1))?;
+        first.wait()?.success()?;
         let mut others = Vec::new();
         for id in &ids[1..] {
-            others.push(Process::start(&mut container(&mock, &layer, id)?)?);
+            others.push(Process::start(&mut container(&mock, &layer, &scope, id, &[])?)?);
         }
         for mut other in others {
             other.wait()?.success()?;
         }
-        container(&mock, &layer, &"e".repeat(64))?.read()?;
+        container(&mock, &layer, &elsewhere, &"e".repeat(64), &[])?.read()?;
 
+        for cgroup in [&scope, &elsewhere] {
+            // runc leaves these parents behind in the version 1 hierarchies.
+            let inner = cgroup.path().strip_prefix(unified()?)?;
+            let twins = fs::read_dir("/sys/fs/cgroup")?.flatten().map(|root| root.path().join(inner));
+            twins.filter(|twin| twin != cgroup.path()).for_each(|twin| drop(fs::remove_dir(twin)));
+        }
         watch.wait_for_models(4 * CALLS)?;
-        let late = watch.metrics()?.sum("overhear_late_attaches_total", &[]);
+        let late = late()?;
         let spans = watch.stop()?.spans;
         let calls_of = |id: &str| {
             let own: Vec<_> =
@@ -42,7 +56,7 @@ fn five_containers_on_one_layer_give_each_call_once() -> Result<()> {
         assert_eq!(calls_of(&"e".repeat(64)), 0, "it is out of scope");
         let first = calls_of(&ids[0]);
         assert!(first == CALLS || first < CALLS && late >= 1.0, "{first} calls and {late} late attaches");
-        assert!(late <= 2.0, "only the first container's one connection can be late, not {late}");
+        assert!(late <= 1.0, "only the first container's one connection can be late, not {late}");
         Ok(())
     })
 }
@@ -71,11 +85,13 @@ fn image(mock: &Mock, folder: &Path) -> Result<PathBuf> {
         fs::create_dir_all(copy.parent().unwrap())?;
         fs::copy(file, copy)?;
     }
+    // It enters the scope before it starts the client, so it too must be private.
+    fs::copy("/usr/sbin/runc", folder.join("runc"))?;
     Ok(layer)
 }
 
 /// Runs the client on an overlay of its own, asking for a model that is named as the container is.
-fn container(mock: &Mock, layer: &Path, id: &str) -> Result<Command> {
+fn container(mock: &Mock, layer: &Path, parent: &Cgroup, id: &str, flags: &[&str]) -> Result<Command> {
     let bundle = layer.with_file_name(id);
     for name in ["upper", "work", "rootfs"] {
         fs::create_dir_all(bundle.join(name))?;
@@ -86,20 +102,28 @@ fn container(mock: &Mock, layer: &Path, id: &str) -> Result<Command> {
         .args(["-t", "overlay", "overlay", "-o", &options, "rootfs"])
         .read()?;
     let environment: Vec<_> = mock.env().iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let (client, calls) = (openssl_client_path()?.display().to_string(), CALLS.to_string());
+    let arguments = [&[&client, "--model", id, "--calls", &calls], flags].concat();
+    let cgroup =
+        Path::new("/").join(parent.path().strip_prefix(unified()?)?).join(format!("docker-{id}.scope"));
     let config = json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
         "process": {
-            "args": [openssl_client_path()?, "--model", id, "--calls", CALLS.to_string()],
+            "args": arguments,
             "env": environment,
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
         },
         "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"}],
-        "linux": {"namespaces": [{"type": "pid"}, {"type": "mount"}], "cgroupsPath": format!("docker-{id}.scope")},
+        "linux": {"namespaces": [{"type": "pid"}, {"type": "mount"}], "cgroupsPath": cgroup},
     });
     fs::write(bundle.join("config.json"), config.to_string())?;
-    let mut runc = Command::new("runc");
+    let mut runc = Command::new(layer.with_file_name("runc"));
     runc.arg("--root").arg(layer.with_file_name("state")).args(["run", "--bundle"]).arg(bundle).arg(id);
     Ok(runc)
+}
+
+fn unified() -> Result<String> {
+    Ok(Command::new("findmnt").args(["-nf", "-t", "cgroup2", "-o", "TARGET"]).read()?.trim().to_owned())
 }

@@ -54,6 +54,11 @@ impl Uprobes {
         Ok(Self { instructions, pmu, programs: HashMap::new(), busy, closer })
     }
 
+    /// Loads now what the first attach would have to.
+    pub fn warm_up(&mut self) -> io::Result<()> {
+        if self.pmu.is_none() { self.program(None).map(drop) } else { Ok(()) }
+    }
+
     /// Probes all of the sites or none. A `pid` of zero means every process.
     pub fn attach(&mut self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
         let path = CString::new(inspect::path_of(file))?;

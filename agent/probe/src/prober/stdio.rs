@@ -12,7 +12,7 @@ use overhear_ebpf_common::{Source, Stdio};
 use crate::Error;
 use crate::kernel::Kernel;
 
-const TRACEPOINT: &str = "sys_exit";
+pub const TRACEPOINT: &str = "sys_exit";
 /// A client greets its server at once, so a process that reads nothing for this long is none.
 const PATIENCE: Duration = Duration::from_secs(60);
 
