@@ -44,7 +44,6 @@ pub fn run_in_guest(guest: &Guest, arguments: &[&str]) -> Result<()> {
     let output = guest.output(tests.args(arguments).env("OVERHEAR_BIN", overhear_path()))?;
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     ensure!(output.status.success() && !text.contains("running 0 tests"), "on {:?}:\n{text}", guest.kernel);
-    print!("{text}");
     Ok(())
 }
 

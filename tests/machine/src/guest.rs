@@ -96,6 +96,10 @@ impl Guest {
             "-append",
             "console=ttyS0 loglevel=5 panic=-1 preempt=full mitigations=off cryptomgr.notests",
         ]);
+        if self.cpus == 1 {
+            // While it computes, its clock counts instructions, so that a busy host makes no deadline pass.
+            qemu.args(["-icount", "shift=0"]);
+        }
         for (number, path) in [(1, "/dev/stdout"), (2, "/dev/stderr"), (3, "status")] {
             qemu.args(["-chardev", &format!("file,id=port{number},path={path}")]);
             qemu.args(["-device", &format!("virtserialport,chardev=port{number},nr={number}")]);

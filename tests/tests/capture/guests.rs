@@ -1,5 +1,7 @@
 //! All of these tests again on older kernels, with one CPU and full preemption.
 
+use std::time::Duration;
+
 use overhear_tests::*;
 
 use crate::{models, ready, step};
@@ -19,19 +21,24 @@ fn all_tests_on(kernel: Kernel, other_guest: &str) -> Result<()> {
         return watch_all();
     }
     openssl_client_path()?;
-    run_in_guest(&Guest::new(kernel), &["--exact", "--skip", other_guest, "--test-threads", "1"])
+    let guest = Guest { echo: true, timeout: Duration::from_secs(1200), ..Guest::new(kernel) };
+    run_in_guest(&guest, &["--exact", "--skip", other_guest, "--test-threads", "1"])
 }
 
 /// It would see every program of a real machine.
 fn watch_all() -> Result<()> {
     let (mock, receiver) = (echo_mock()?, Receiver::start()?);
-    let mut earlier = ready(&mut openssl_client(&mock, "--stepwise --model earlier")?)?;
-    let watch = Observer::new().args(["--otlp", &receiver.url()]).watch(["--all"])?;
+    let mut earlier = ready(&mut openssl_client(&mock, "--stepwise --calls 2 --model earlier")?)?;
+    // Under --all, a file gets probes once a process that maps it has a socket.
     step(&mut earlier, 1)?;
+    let watch = Observer::new().args(["--otlp", &receiver.url()]).watch(["--all"])?;
+    step(&mut earlier, 2)?;
     curl_chat(&mock, "later").read()?;
     // The mock is in scope too, but no probe can read its TLS.
     let seen = watch.stop()?;
     assert_eq!(models(&seen.spans), ["earlier", "later"]);
-    receiver.spans()?.assert_matches(&mock.ledger());
+    let mut ledger = mock.ledger();
+    ledger.calls.remove(0);
+    receiver.spans()?.assert_matches(&ledger);
     Ok(())
 }
