@@ -14,6 +14,7 @@ use overhear_probe::privileges;
 use serde::Serialize;
 
 #[derive(clap::Args)]
+#[command(mut_args = hide_unless_checked)]
 pub struct Args {
     /// Also check the TLS libraries that this process has loaded
     #[arg(long, value_name = "PID")]
@@ -86,6 +87,13 @@ struct File {
     analysis: Analysis,
     /// Why some of its TLS cannot be read, and what to do.
     problem: Option<String>,
+}
+
+/// The other output settings are accepted, so that one configuration serves every command.
+fn hide_unless_checked(arg: clap::Arg) -> clap::Arg {
+    let name = arg.get_id().as_str();
+    let checked = ["pid", "exe", "json", "content_store"].contains(&name) || name.starts_with("otlp");
+    arg.hide(!checked)
 }
 
 fn kernel() -> Check {
