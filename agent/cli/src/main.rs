@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod key;
 mod log;
+mod naming;
 mod pipeline;
 mod signals;
 
@@ -12,7 +13,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use overhear_probe::prober;
 
 /// Shows what unmodified LLM programs do, as OpenTelemetry traces and metrics
@@ -33,7 +34,7 @@ struct Cli {
 enum Command {
     /// Run a command, and observe it and all that it starts
     Run(Box<commands::run::Args>),
-    /// Observe running processes, cgroups or containers until stopped
+    /// Observe running processes, cgroups, containers or pods until stopped
     Watch(Box<commands::watch::Args>),
     /// Observe plain HTTP on a network interface or mirror port until stopped
     Tap(Box<commands::tap::Args>),
@@ -45,6 +46,8 @@ enum Command {
     Show(commands::show::Args),
     /// Write span files as one self-contained HTML page
     Report(commands::report::Args),
+    #[command(hide = true)]
+    Generate(commands::generate::Args),
     #[command(name = prober::SUBCOMMAND, hide = true)]
     Prober { socket: String },
 }
@@ -66,6 +69,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => commands::doctor::main(*args),
         Command::Show(args) => commands::show::main(args),
         Command::Report(args) => commands::report::main(args),
+        Command::Generate(args) => commands::generate::main(args, &Cli::command()),
         Command::Prober { socket } => Ok(prober::connect(&socket).map(|()| ExitCode::SUCCESS)?),
     }
 }

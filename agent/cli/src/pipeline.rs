@@ -21,6 +21,7 @@ use overhear_view::{Mode, Terminal};
 use overhear_wire::Wire;
 
 use crate::key;
+use crate::naming::Naming;
 
 /// How often timers, gauges and the live view are served.
 const TICK: Duration = Duration::from_millis(450);
@@ -80,7 +81,7 @@ pub struct Purpose {
 
 pub struct Pipeline {
     wire: Wire,
-    genai: Genai,
+    pub naming: Naming,
     runs: Runs,
     pub exporter: Exporter,
     terminal: Option<Terminal>,
@@ -105,11 +106,14 @@ impl Pipeline {
         let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
         Ok(Self {
             wire: Wire::new(limits, health.clone()),
-            genai: Genai::new(
-                overhear_genai::Config { key, content, providers, prices },
-                limits,
-                health.clone(),
-            ),
+            naming: Naming {
+                genai: Genai::new(
+                    overhear_genai::Config { key, content, providers, prices },
+                    limits,
+                    health.clone(),
+                ),
+                pods: None,
+            },
             runs: Runs::new(runs, limits, health.clone()),
             exporter,
             terminal: (!settings.quiet).then(|| Terminal::new(mode, limits, health.clone())),
@@ -133,10 +137,11 @@ impl Pipeline {
     }
 
     fn forward(&mut self) {
-        while let Some(event) = self.genai.poll() {
+        while let Some(event) = self.naming.poll() {
             self.runs.event(event);
         }
-        while let Some(span) = self.runs.poll() {
+        while let Some(mut span) = self.runs.poll() {
+            self.naming.rename(&mut span.process);
             if let Some(terminal) = &mut self.terminal {
                 terminal.span(&span);
             }
@@ -148,7 +153,7 @@ impl Pipeline {
 impl ChunkSink for Pipeline {
     fn chunk(&mut self, chunk: Chunk<'_>) {
         self.now = self.now.max(chunk.time);
-        self.wire.chunk(chunk, &mut self.genai);
+        self.wire.chunk(chunk, &mut self.naming);
         self.forward();
     }
 
@@ -167,7 +172,7 @@ impl ChunkSink for Pipeline {
             return;
         }
         self.last_tick = now;
-        self.wire.tick(now, &mut self.genai);
+        self.wire.tick(now, &mut self.naming);
         self.forward();
         self.runs.tick(now);
         self.forward();

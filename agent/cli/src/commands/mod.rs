@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod doctor;
+pub mod generate;
 pub mod read;
 pub mod report;
 pub mod run;
