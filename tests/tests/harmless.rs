@@ -123,7 +123,7 @@ fn ctrl_z_and_ctrl_c_reach_the_command() -> Result<()> {
 #[test]
 fn the_command_inherits_what_it_would_without_overhear() -> Result<()> {
     let script =
-        "pwd; umask; ulimit -a; env | sort; ls /proc/$$/fd; cat /proc/self/cgroup; read line; echo $line
+        "pwd; umask; ulimit -a; env | sort | cksum; ls /proc/$$/fd; cat /proc/self/cgroup; read line; echo $line
         exec grep -E '^(Sig(Blk|Ign)|Cap|NoNewPrivs|Seccomp|[UG]id|Groups)' /proc/self/status";
     let state = |observer: &[std::path::PathBuf]| -> Result<String> {
         let mut command = Command::new("sh");
@@ -134,10 +134,7 @@ fn the_command_inherits_what_it_would_without_overhear() -> Result<()> {
         Ok(process.wait()?.success()?.stdout)
     };
     let (with, without) = (state(&[overhear_path(), "run".into(), "--".into()])?, state(&[])?);
-    // Only the differences are shown, since the environment may hold secrets.
-    let differences: Vec<_> =
-        with.lines().zip(without.lines()).filter(|(with, without)| with != without).take(1).collect();
-    assert!(with == without, "with and without: {differences:?}");
+    assert_eq!(with, without);
     assert!(with.contains("a line of input"));
     Ok(())
 }

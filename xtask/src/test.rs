@@ -36,7 +36,16 @@ pub fn main(args: Args) -> Result<()> {
         args.suite.map(|name| format!("suite_{name}")).or(args.file).map(|name| format!("--test={name}"));
     cargo("build").args(&selection).args(["--bins", one.as_deref().unwrap_or("--tests")]).run()?;
 
-    let mut test = cargo("test");
+    as_root(&mut cargo("test"))?
+        .args(selection)
+        .args(one)
+        .args(["--no-fail-fast", "--"])
+        .args(args.test_args)
+        .run()
+}
+
+/// Makes a cargo command run what it builds through sudo, unless we are root.
+pub fn as_root(command: &mut Command) -> Result<&mut Command> {
     if !is_root() {
         // Made here, so that it belongs to the user.
         fs::create_dir_all(cache_dir())?;
@@ -44,10 +53,10 @@ pub fn main(args: Args) -> Result<()> {
         let path = format!("PATH={}", env::var("PATH")?);
         let runner =
             json!(["sudo", "-E", "env", "-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER", path]);
-        test.arg("--config").arg(format!("target.'cfg(unix)'.runner = {runner}"));
-        test.env("OVERHEAR_TEST_CACHE", cache_dir());
+        command.arg("--config").arg(format!("target.'cfg(unix)'.runner = {runner}"));
+        command.env("OVERHEAR_TEST_CACHE", cache_dir());
     }
-    test.args(selection).args(one).args(["--no-fail-fast", "--"]).args(args.test_args).run()
+    Ok(command)
 }
 
 /// A cargo command in the checkout.
