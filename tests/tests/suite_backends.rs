@@ -4,9 +4,10 @@
 
 mod plan;
 
+use std::collections::HashSet;
 use std::fs;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use overhear_tests::*;
 use plan::{Plan, chat};
@@ -32,11 +33,14 @@ fn curl() -> Command {
     command
 }
 
-/// Runs the agent of `cargo xtask demo`.
-fn demo(python: &Python, observer: Observer) -> Result<Observed> {
+/// Runs the agent of `cargo xtask demo`. Nothing may cause a warning, not even a backend that takes no metrics.
+fn demo(python: &Python, observer: Observer, variables: &[(&str, &str)]) -> Result<Observed> {
     let mock =
         Mock::start(serde_json::from_slice(&fs::read(project_dir().join("xtask/demo/provider.json"))?)?)?;
-    let seen = observer.run(python.script("xtask/demo/agent.py").envs(mock.env()))?;
+    let seen = observer
+        .args(["--quiet"])
+        .run(python.script("xtask/demo/agent.py").envs(mock.env()).envs(variables.to_vec()))?;
+    assert_eq!(seen.stderr, "");
     seen.spans.assert_matches(&mock.ledger());
     Ok(seen)
 }
@@ -81,8 +85,7 @@ fn phoenix_shows_models_tokens_messages_and_the_tree() -> Result<()> {
         ] {
             let flags =
                 ["--otlp", &format!("http://127.0.0.1:{port}"), "--content", content, "--dialect", dialect];
-            let seen = demo(&python, Observer::new().args(flags).args(["--quiet"]))?;
-            assert_eq!(seen.stderr, "", "Phoenix takes no metrics, which is no cause for a warning");
+            let seen = demo(&python, Observer::new().args(flags), &[])?;
             let trace = &seen.spans[0].trace;
             wait_until("all spans", || in_phoenix(trace).is_ok_and(|spans| spans.len() == seen.spans.len()))?;
             let spans = in_phoenix(trace)?;
@@ -137,14 +140,11 @@ fn the_content_store_works_on_a_real_s3_server() -> Result<()> {
             ("AWS_ACCESS_KEY_ID", "dummy"),
             ("AWS_SECRET_ACCESS_KEY", secret),
             ("AWS_REGION", "us-east-1"),
-            ("AWS_ENDPOINT", ENDPOINT),
+            ("AWS_ENDPOINT_URL_S3", ENDPOINT),
             ("AWS_ALLOW_HTTP", "true"),
         ]
     };
-    let observer = |secret| {
-        let observer = Observer::new().args(["--content-store", "s3://content/team/a"]);
-        aws(secret).into_iter().fold(observer, |observer, (name, value)| observer.env(name, value))
-    };
+    let observer = Observer::new().args(["--content-store", "s3://content/team/a"]);
     let s3 = |method, path: &str| {
         let signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "dummy:dummy-secret"];
         curl().args(signed).args(["--request", method, &format!("{ENDPOINT}/{path}")]).read()
@@ -162,14 +162,14 @@ fn the_content_store_works_on_a_real_s3_server() -> Result<()> {
         wait_until("a bucket", || s3("PUT", "content").is_ok()).with_context(|| server.stderr())?;
         wait_until("a volume", || s3("PUT", "content/ready").is_ok())?;
 
-        let refused = observer("wrong").spawn(Command::new("echo").arg("started"))?.finish()?;
+        let refused = observer.spawn(Command::new("echo").arg("started").envs(aws("wrong")))?.finish()?;
         assert!(refused.stdout.is_empty() && refused.stderr.contains("AWS_*"), "{}", refused.stderr);
 
-        let seen = demo(&python, observer("dummy-secret"))?;
+        let seen = demo(&python, observer, &aws("dummy-secret"))?;
         assert!(!fs::read_to_string(&seen.file)?.contains("checkout"));
         let questions = seen.spans.models().into_iter().filter(|span| span.name == "chat gpt-4o");
         let names: Vec<_> =
-            questions.map(|span| span["overhear.ref.gen_ai.input.messages"][0].clone()).collect();
+            questions.map(|span| span["overhear.ref.gen_ai.input.messages"][1].clone()).collect();
         assert!(names.len() == 4 && names.iter().all(|name| *name == names[0]), "{names:?}");
         let name = names[0].as_str().context("no reference")?;
         let object = s3("GET", &format!("content/team/a/v1/{}/{name}.json", &name[..2]))?;
@@ -191,30 +191,32 @@ fn the_content_store_works_on_a_real_s3_server() -> Result<()> {
 fn outage(protocol: &str) -> Result<()> {
     in_private_network(|| {
         let (mock, mut receiver) = (Mock::start(json!([]))?, Receiver::start()?);
-        let requests: Value = (0..6500).map(|n| chat(&format!("Question {n}"))).collect();
+        let requests: Value = (0..7000).map(|n| chat(&format!("Question {n}"))).collect();
         let plan = Plan::new(json!({"requests": requests, "rate": 100, "hold": true}))?;
         let flags = ["--quiet", "--otlp", &receiver.url(), "--otlp-protocol", protocol];
         let mut session = Observer::new().args(flags).listen().spawn(&plan.client(&mock))?;
         session.wait_for_models(100)?;
         receiver.down();
+        let began = Instant::now();
         std::thread::sleep(Duration::from_secs(60));
-        let waiting = session.metrics()?.sum("overhear_export_queue", &["otlp_traces"]);
-        assert!(waiting > 5000.0, "only {waiting} spans waited");
+        // On a busy machine the client falls behind, and the outage lasts until it has made a minute's calls.
+        let queued = || session.metrics().map_or(0.0, |it| it.sum("overhear_export_queue", &["otlp_traces"]));
+        wait_until("a minute's spans in the queue", || queued() >= 6000.0)?;
+        let (waiting, lasted) = (queued(), began.elapsed());
         receiver.up()?;
         session.wait_for("posted")?;
         session.finish()?.success()?;
 
         // A request that was under way when the receiver went down may have come twice.
         let spans = receiver.spans()?;
-        let arrived: std::collections::HashSet<_> =
-            spans.iter().map(|span| span["gen_ai.response.id"].as_str()).collect();
+        let arrived: HashSet<_> = spans.iter().map(|span| span["gen_ai.response.id"].as_str()).collect();
         assert!(mock.ledger().calls.iter().all(|call| arrived.contains(&call.id.as_deref())));
         println!(
-            "{protocol}: {waiting} spans waited; {} arrived, {} of them distinct",
+            "{protocol}: {waiting} spans waited out {lasted:.0?}; {} arrived, {} of them distinct",
             spans.len(),
             arrived.len()
         );
-        assert_eq!(arrived.len(), 6500);
+        assert_eq!(arrived.len(), 7000);
         Ok(())
     })
 }
