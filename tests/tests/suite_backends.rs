@@ -160,7 +160,9 @@ fn the_content_store_works_on_a_real_s3_server() -> Result<()> {
         ]);
         let server = Process::start(serve.arg("-dir=.").current_dir(&home).envs(aws("dummy-secret")))?;
         wait_until("a bucket", || s3("PUT", "content").is_ok()).with_context(|| server.stderr())?;
-        wait_until("a volume", || s3("PUT", "content/ready").is_ok())?;
+        // A new server takes one object, and then holds back others until it has made all its volumes.
+        let first = || observer.spawn(Command::new("true").envs(aws("dummy-secret")))?.finish()?.success();
+        wait_until("the volumes", || first().and_then(|_| first()).is_ok())?;
 
         let refused = observer.spawn(Command::new("echo").arg("started").envs(aws("wrong")))?.finish()?;
         assert!(refused.stdout.is_empty() && refused.stderr.contains("AWS_*"), "{}", refused.stderr);
