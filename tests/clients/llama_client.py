@@ -15,7 +15,8 @@ def note(response):
 
 
 for question in ["What is the capital of France?", "Name three colours, and say which of them you like best."]:
-    request = {"model": "smollm2", "max_tokens": 12, "temperature": 0}
+    # Without `ignore_eos`, the model may end a text before its first token.
+    request = {"model": "smollm2", "max_tokens": len(question) // 7, "extra_body": {"ignore_eos": True}}
     chat = {**request, "messages": [{"role": "user", "content": question}]}
     note(client.chat.completions.create(**chat))
     note(list(client.chat.completions.create(**chat, stream=True, stream_options={"include_usage": True}))[-1])
