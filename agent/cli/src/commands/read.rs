@@ -64,9 +64,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let input = Interruptible { file, signals, grace, deadline: None };
     let outcome = overhear_tap::read(bar.wrap_read(input), config, &mut Patient(&mut pipeline));
     bar.finish_and_clear();
-    let finished = pipeline.finish();
+    // Where nothing could be read, a summary would only distract from the cause.
+    let finished = (outcome.is_ok() || pipeline.health.connections.get() > 0).then(|| pipeline.finish());
     outcome.with_context(|| format!("cannot read {name}"))?;
-    finished.map(|()| ExitCode::SUCCESS)
+    finished.transpose().map(|_| ExitCode::SUCCESS)
 }
 
 impl Keys {
