@@ -94,7 +94,7 @@ impl Guest {
         .arg(kernel.join("vmlinuz"))
         .args([
             "-append",
-            "console=ttyS0 loglevel=5 panic=-1 preempt=full mitigations=off cryptomgr.notests",
+            "console=ttyS0 loglevel=5 panic=-1 preempt=full mitigations=off cryptomgr.notests no_timer_check",
         ]);
         if self.cpus == 1 {
             // While it computes, its clock counts instructions, so that a busy host makes no deadline pass.
