@@ -15,7 +15,7 @@ pub use clients::{
 };
 pub use download::assert_download_is_skipped;
 pub use isolation::{Cgroup, PrivateLibssl, in_guest, in_private_mounts, in_private_network, run_in_guest};
-pub use observer::{Metrics, Observed, Observer, Session, overhear, overhear_path};
+pub use observer::{Metrics, Observed, Observer, Session, overhear, overhear_path, overhear_pids};
 pub use overhear_machine::{
     CommandExt, Guest, Kernel, Node, Python, Running, bun, cached, conda, go, project_dir,
 };

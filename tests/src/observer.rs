@@ -57,6 +57,18 @@ pub fn overhear() -> Command {
     Command::new(overhear_path())
 }
 
+/// The processes of the overhear that was started as `pid`, without its command's.
+pub fn overhear_pids(pid: u32) -> Vec<u32> {
+    let binary = fs::canonicalize(overhear_path()).ok();
+    let is_overhear = |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).ok() == binary;
+    let words = |pid: &u32| fs::read(format!("/proc/{pid}/cmdline")).ok();
+    let family: Vec<_> = [pid].into_iter().chain(descendants(pid)).filter(is_overhear).collect();
+    // The prober is orphaned on purpose, but keeps the command line.
+    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_overhear);
+    all.filter(|pid| family.contains(pid) || words(pid) == family.first().and_then(words)).collect()
+}
+
 impl Observer {
     pub fn new() -> Self {
         Self::default()
@@ -143,9 +155,7 @@ impl Session {
 
     /// overhear's own processes, without the command's.
     pub fn own_pids(&self) -> Vec<u32> {
-        let binary = fs::canonicalize(overhear_path()).ok();
-        let all = [self.pid()].into_iter().chain(descendants(self.pid()));
-        all.filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok() == binary).collect()
+        overhear_pids(self.pid())
     }
 
     /// A field of `/proc/PID/status`, such as `VmHWM` or `RssAnon`, in bytes and summed over those.

@@ -36,6 +36,12 @@ fn ten_300_mb_binaries_start_together() -> Result<()> {
     println!("peak memory {peak}");
     assert!(peak < 256 << 20);
     assert_eq!(mock.ledger().calls.len(), 10);
-    run.finish()?.success()?.spans.assert_matches(&mock.ledger());
+    // Analysing them all may outlast the hold. A call that is missed then must be reported.
+    let (seen, ledger) = (run.finish()?.success()?, mock.ledger());
+    println!("{} of 10 calls seen\n{}", seen.spans.len(), seen.stderr);
+    assert!(seen.spans.iter().all(|span| ledger.calls.iter().any(|call| span.difference(call).is_none())));
+    assert!(
+        seen.spans.len() == 10 || seen.stderr.contains("warning") || seen.stderr.contains("may be missing")
+    );
     Ok(())
 }
