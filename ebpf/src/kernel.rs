@@ -1,5 +1,6 @@
 //! Reads of kernel structures, at the offsets that the loader found. A failed read gives zero.
 
+use aya_ebpf::bindings::bpf_sock;
 use aya_ebpf::helpers::generated as helpers;
 use overhear_ebpf_common::Config;
 
@@ -68,6 +69,14 @@ impl Task {
         let mode: u16 = read(inode, config!(offsets.inode_mode));
         matches!(mode & TYPE, FIFO | SOCKET).then(|| read(inode, config!(offsets.inode_ino)))
     }
+}
+
+/// The inode number of the socket whose address is stored at `pointer`.
+///
+/// The detour through memory makes the address a number, which the verifier lets us add to.
+pub fn socket_inode(pointer: *const *mut bpf_sock) -> u64 {
+    let socket = read(read(pointer.expose_provenance() as u64, 0), config!(offsets.sock_socket));
+    read(socket, config!(offsets.socket_alloc_inode) + config!(offsets.inode_ino))
 }
 
 pub fn read<T: Copy>(base: u64, offset: u32) -> T {

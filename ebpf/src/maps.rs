@@ -34,6 +34,9 @@ pub static CALLS: Table<Object, Call, 1> = Table::new();
 pub static CIPHERS: Table<Object, Cipher, 65_536> = Table::new();
 #[btf_map]
 pub static STDIO: Table<u32, Stdio, 4096> = Table::new();
+/// By inode number, the listeners whose storage user space cannot reach.
+#[btf_map]
+pub static LISTENERS: Table<u64, Socket, 4096> = Table::new();
 #[btf_map]
 pub static SKIPS: Shared<SkipSlot, { SkipSlot::COUNT }> = Shared::new();
 #[btf_map]

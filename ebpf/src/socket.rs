@@ -14,8 +14,8 @@ use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
 use overhear_ebpf_common::{Endpoints, Member, Notice, Record, Socket, Source, Span};
 
 use crate::emit::{self, Origin};
-use crate::kernel::{Task, now, random_id};
-use crate::maps::{SOCKETS, zeroed};
+use crate::kernel::{Task, now, random_id, socket_inode};
+use crate::maps::{LISTENERS, SOCKETS, entry, zeroed};
 use crate::{hello, scope};
 
 const PASS: i32 = 1;
@@ -104,11 +104,11 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
     let sk = unsafe {
         helpers::bpf_sk_fullsock(ptr::from_mut((*packet.0).__bindgen_anon_2.sk.as_mut()?)).as_mut()?
     };
+    if sk.state == BPF_TCP_LISTEN {
+        return adopt_listener(sk);
+    }
     let socket = storage(sk, 0)?;
-    // A listener's entry is the pattern for the sockets that it accepts.
-    if matches!(sk.state, BPF_TCP_LISTEN | BPF_TCP_SYN_SENT)
-        || socket.state == Socket::TLS && direction != Record::SENT
-    {
+    if sk.state == BPF_TCP_SYN_SENT || socket.state == Socket::TLS && direction != Record::SENT {
         return None;
     }
     let segment = segment(packet).filter(|segment| segment.flags & SYN == 0)?;
@@ -130,6 +130,16 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
     if socket.state == Socket::PLAIN {
         copy(packet, sk, socket, direction, &segment);
     }
+    None
+}
+
+/// A multipath listener, as Go makes, accepts through an inner socket that shares its inode number.
+#[inline(always)]
+fn adopt_listener(sk: *mut bpf_sock) -> Option<i32> {
+    let inode = socket_inode(&sk);
+    let mark = entry(&LISTENERS, &inode)?;
+    *storage(sk, BPF_SK_STORAGE_GET_F_CREATE)? = *mark;
+    let _ = LISTENERS.remove(inode);
     None
 }
 

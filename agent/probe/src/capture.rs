@@ -108,8 +108,8 @@ impl Capture {
 
     /// Yields what has come, then waits a moment for more. Returns early if `interrupt` is readable.
     pub fn turn(&mut self, interrupt: BorrowedFd<'_>, sink: &mut impl ChunkSink) {
-        let freed = self.drain(sink);
-        if freed > 0 && freed < self.ring.size() / 16 {
+        let filled = self.drain(sink);
+        if filled > 0 && filled < self.ring.size() / 16 {
             // A smaller ring is full sooner.
             thread::sleep(NAP.mul_f64((self.ring.size() as f64 / f64::from(16 << 20)).min(1.0)));
         }
@@ -153,7 +153,7 @@ impl Capture {
                 *exits_in_doubt = true;
             }
         };
-        let freed = ring.drain(|entry| {
+        let filled = ring.drain(|entry| {
             let Some((head, rest)) = entry.split_at_checked(size_of::<Record>()) else { return };
             let record: Record = bytemuck::pod_read_unaligned(head);
             if record.kind != Record::DATA {
@@ -175,7 +175,7 @@ impl Capture {
         dead.into_iter().for_each(|ProcessId(id)| streams.exit(id, now, sink));
         streams.tick(now, sink);
         sink.tick(now);
-        freed
+        filled
     }
 }
 

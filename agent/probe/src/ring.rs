@@ -35,7 +35,7 @@ impl Ring {
         self.size
     }
 
-    /// Hands over the entries that were there when it began. Returns the bytes that this freed.
+    /// Hands over the entries that were there when it began. Returns the bytes that those took.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8])) -> usize {
         // SAFETY: each mapping starts with a position that is only accessed atomically.
         let (consumer, producer) = unsafe {
@@ -59,7 +59,8 @@ impl Ring {
             // The kernel must see this before it decides whether to wake us.
             consumer.store(position, SeqCst);
         }
-        position - start
+        // With those still being written: `poll` reports them, and the caller must not spin.
+        end - start
     }
 }
 

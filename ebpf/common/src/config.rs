@@ -59,4 +59,6 @@ pub struct Offsets {
     pub file_inode: u32,
     pub inode_mode: u32,
     pub inode_ino: u32,
+    pub sock_socket: u32,
+    pub socket_alloc_inode: u32,
 }

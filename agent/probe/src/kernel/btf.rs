@@ -49,6 +49,8 @@ pub fn layout() -> Result<(Offsets, Option<u32>), Error> {
         file_inode: field(find("file")?, "f_inode")?,
         inode_mode: field(inode, "i_mode")?,
         inode_ino: field(inode, "i_ino")?,
+        sock_socket: field(find("sock")?, "sk_socket")?,
+        socket_alloc_inode: field(find("socket_alloc")?, "vfs_inode")?,
     };
     let controllers = btf.find(ENUM, "cgroup_subsys_id").map_or(&[][..], |ids| ids.items);
     let pids = controllers.chunks_exact(8).find(|item| btf.is_named(word(item, 0), "pids_cgrp_id"));

@@ -5,47 +5,65 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use aya::maps::{MapData, SkStorage};
+use aya::maps::{HashMap, MapData, SkStorage};
+use aya_obj::generated::BPF_NOEXIST;
 use overhear_ebpf_common::{Socket, Source};
 
-use crate::{inspect, mounts, sys};
+use crate::kernel::Kernel;
+use crate::{Error, inspect, mounts, sys};
 
-pub type Storage = SkStorage<MapData, Socket>;
+/// Where the kernel finds a socket's owner.
+pub struct Marks {
+    storage: SkStorage<MapData, Socket>,
+    listeners: HashMap<MapData, u64, Socket>,
+}
 
 /// Sends the hellos that were withheld, by their sockets' cookies, ahead of TCP's timer.
 pub fn release(pid: u32, cookies: &[u64]) {
     let is_held =
         |socket: &OwnedFd| option(socket.as_fd(), libc::SO_COOKIE).is_some_and(|it| cookies.contains(&it));
-    for socket in tcp_sockets(pid).filter(is_held).take(cookies.len()) {
+    for socket in tcp_sockets(pid).map(|(socket, _)| socket).filter(is_held).take(cookies.len()) {
         let _ = sys::push(socket.as_fd());
     }
 }
 
-/// Marks the sockets that a process had before it became a member. Returns whether it has any.
-pub fn adopt(storage: &mut Storage, pid: u32, process: u64) -> bool {
-    let mut any = false;
-    for socket in tcp_sockets(pid) {
-        let mut mark = Socket {
-            accepted: (option(socket.as_fd(), libc::SO_ACCEPTCONN) == Some(1)).into(),
-            ..Socket::default()
-        };
-        mark.stream.source = Source { stream: 0, process, pid, transport: Source::TCP };
-        // It fails if the socket has an owner already.
-        let _ = storage.insert(&socket, mark, aya_obj::generated::BPF_NOEXIST.into());
-        any = true;
+impl Marks {
+    pub fn new(kernel: &mut Kernel) -> Result<Self, Error> {
+        Ok(Self { storage: kernel.take("SOCKETS")?, listeners: kernel.take("LISTENERS")? })
     }
-    any
+
+    /// Marks the sockets that a process had before it became a member. Returns whether it has any.
+    pub fn adopt(&mut self, pid: u32, process: u64) -> bool {
+        let mut any = false;
+        for (socket, inode) in tcp_sockets(pid) {
+            let listens = option(socket.as_fd(), libc::SO_ACCEPTCONN) == Some(1);
+            let mut mark = Socket { accepted: listens.into(), ..Socket::default() };
+            mark.stream.source = Source { stream: 0, process, pid, transport: Source::TCP };
+            // These fail if the socket has an owner already.
+            let _ = if listens && protocol(&socket) == Some(libc::IPPROTO_MPTCP) {
+                self.listeners.insert(inode, mark, BPF_NOEXIST.into())
+            } else {
+                self.storage.insert(&socket, mark, BPF_NOEXIST.into())
+            };
+            any = true;
+        }
+        any
+    }
 }
 
-/// The newest first.
-fn tcp_sockets(pid: u32) -> impl Iterator<Item = OwnedFd> {
+/// With their inode numbers, the newest first.
+fn tcp_sockets(pid: u32) -> impl Iterator<Item = (OwnedFd, u64)> {
     // On cgroup v1, copying a socket gives it our class, which firewalls and routes may match on.
     let process = sys::pidfd(pid).ok().filter(|_| traffic_class(pid) == traffic_class(std::process::id()));
     let descriptors: Vec<_> = inspect::sockets(pid).collect();
-    let copy = move |(number, _)| sys::borrow_descriptor(process.as_ref()?.as_fd(), number as i32).ok();
-    let is_tcp =
-        |socket: &OwnedFd| option(socket.as_fd(), libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP as u64);
-    descriptors.into_iter().rev().filter_map(copy).filter(is_tcp)
+    descriptors.into_iter().rev().filter_map(move |(number, inode)| {
+        let socket = sys::borrow_descriptor(process.as_ref()?.as_fd(), number as i32).ok()?;
+        matches!(protocol(&socket)?, libc::IPPROTO_TCP | libc::IPPROTO_MPTCP).then_some((socket, inode))
+    })
+}
+
+fn protocol(socket: &OwnedFd) -> Option<i32> {
+    option(socket.as_fd(), libc::SO_PROTOCOL)?.try_into().ok()
 }
 
 fn traffic_class(pid: u32) -> Option<String> {

@@ -45,7 +45,7 @@ pub struct Prober {
     cgroups: Cgroups,
     cgroup_table: cgroups::Table,
     executables: Vec<Pattern>,
-    sockets: sockets::Storage,
+    sockets: sockets::Marks,
     servers: Servers,
     jobs: Jobs,
     /// Members that have sent TLS data, until it is known whether a probe read it.
@@ -96,7 +96,7 @@ impl Prober {
             cgroups,
             cgroup_table: kernel.take("CGROUPS")?,
             executables,
-            sockets: kernel.take("SOCKETS")?,
+            sockets: sockets::Marks::new(&mut kernel)?,
             servers: Servers::new(&mut kernel)?,
             jobs: scanner.spawn().map_err(Error::io("start a thread"))?,
             encrypting: HashMap::new(),
@@ -170,7 +170,7 @@ impl Prober {
             return Ok(());
         };
         // Under `--all`, a process without sockets can wait until it makes one.
-        if sockets::adopt(&mut self.sockets, pid, process) || self.cgroups.flags() & Config::ALL == 0 {
+        if self.sockets.adopt(pid, process) || self.cgroups.flags() & Config::ALL == 0 {
             self.jobs.push(Job::Scan(Notice { pid, process, ..Notice::default() }));
         }
         if reason == Member::EXECUTABLE {
