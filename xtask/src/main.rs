@@ -20,6 +20,7 @@ macro_rules! tasks {
 
 // Declared outside the macro, where rustfmt finds them.
 mod demo;
+mod dist;
 mod ebpf;
 mod guest;
 mod lint;
@@ -32,6 +33,7 @@ tasks! {
     test: Test,
     lint: Lint,
     ebpf: Ebpf,
+    dist: Dist,
     guest: Guest,
     runtimes: Runtimes,
 }

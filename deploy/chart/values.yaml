@@ -1,0 +1,64 @@
+# Which pods to observe. One of these is required.
+scope:
+  # Pods in these namespaces, which must exist. overhear gets rights in no others.
+  namespaces: []
+  # Pods whose labels match, as for kubectl. With `namespaces`, only pods in those.
+  selector: ""
+  # Every pod.
+  allNamespaces: false
+  # Every pod, and every other process on each node.
+  all: false
+
+image:
+  repository: localhost/overhear
+  # The chart's appVersion if empty.
+  tag: ""
+  pullSecrets: []
+
+otlp:
+  # Such as http://collector.observability:4318. If empty, there are only metrics to scrape.
+  endpoint: ""
+  # A Secret whose `headers` holds `name=value,name=value`.
+  headersSecret: ""
+
+content:
+  # NO_CONTENT, SPAN_ONLY, EVENT_ONLY or SPAN_AND_EVENT.
+  mode: NO_CONTENT
+  # These narrow it to some of the pods in scope.
+  namespaces: []
+  selector: ""
+
+# Pod labels to copy to the resource.
+podLabelKeys: []
+
+# A Secret whose `key` holds 32 or more characters. If empty, the chart makes one and keeps it across upgrades.
+# Name one if the chart is rendered without a cluster, as Argo CD does: each rendering would make a new key.
+hashKeySecret: ""
+
+metrics:
+  port: 9464
+  # For the Prometheus Operator. Otherwise the pods have prometheus.io annotations.
+  podMonitor: false
+
+# More flags of `overhear watch`, such as --sample=0.1, and more variables and files for them.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# docs/security.md gives the reason for each.
+# From Linux 6.10, [BPF, PERFMON, CHECKPOINT_RESTORE] can stand in for SYS_ADMIN.
+capabilities: [SYS_ADMIN, NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
+
+# The limit covers --max-memory (256 MiB), the kernel's tables and the analysis of a large binary.
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {cpu: "1", memory: 768Mi}
+
+nodeSelector:
+  kubernetes.io/os: linux
+# Every node, since model servers often run on tainted ones.
+tolerations:
+  - operator: Exists
+affinity: {}
+priorityClassName: ""

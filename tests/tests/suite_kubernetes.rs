@@ -1,0 +1,272 @@
+//! The chart and pod scopes against a real kube-apiserver. The test plays the kubelet, with pod-shaped cgroups.
+
+#![cfg(feature = "suites")]
+
+mod helm;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use helm::helm;
+use overhear_tests::*;
+use tempfile::TempDir;
+
+const SERVER: &str = "https://127.0.0.1:6443";
+const NODE: &str = "node-1";
+const ACCOUNT: &str = "system:serviceaccount:overhear:overhear";
+
+#[test]
+fn pods_are_scoped_and_named_with_only_the_chart_s_rights() -> Result<()> {
+    in_private_network(|| {
+        let mut cluster = Cluster::start()?;
+        let flags = cluster.install()?;
+        let node = Node { mock: echo_mock()?, cgroup: Cgroup::new()? };
+        let labels = |team| json!({"llm": "yes", "team": team, "app.kubernetes.io/version": "1.4"});
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "triage-7d9f", "uid": "0", "controller": true});
+        let mut metadata = json!({"labels": labels("sre"), "annotations": {"overhear/agent-name": "on-call"}, "ownerReferences": [owner]});
+        metadata["labels"]["pod-template-hash"] = "7d9f".into();
+        let uid = cluster.add_pod("prod", "triage-7d9f-x", metadata)?;
+        let mut triage = node.start("triage", &uid)?;
+        let mut unseen = Vec::new();
+        for (namespace, name, metadata) in [
+            (
+                "prod",
+                "opted-out",
+                json!({"labels": labels("a"), "annotations": {"overhear/observe": "false"}}),
+            ),
+            ("prod", "unlabelled", json!({})),
+            ("test", "elsewhere", json!({"labels": labels("a")})),
+        ] {
+            unseen.push(node.start(name, &cluster.add_pod(namespace, name, metadata)?)?);
+        }
+
+        let observer = Observer::new().env("OVERHEAR_NODE", NODE).args(["--verbose", "--kubeconfig"]);
+        let mut watch = observer.args([cluster.path("overhear.kubeconfig")]).watch(flags)?;
+        let first = triage.observed_call(&watch)?;
+        for (key, value) in [
+            ("service.name", "triage"),
+            ("host.name", NODE),
+            ("k8s.node.name", NODE),
+            ("k8s.namespace.name", "prod"),
+            ("k8s.deployment.name", "triage"),
+            ("k8s.replicaset.name", "triage-7d9f"),
+            ("k8s.pod.name", "triage-7d9f-x"),
+            ("k8s.pod.uid", &uid),
+            ("k8s.pod.label.team", "sre"),
+            ("k8s.container.name", "app"),
+            ("container.id", &container_id(&uid)),
+        ] {
+            assert_eq!(first.resource[key], value, "{key}");
+        }
+        assert_eq!([&first["gen_ai.agent.name"], &first["gen_ai.agent.version"]], ["on-call", "1.4"]);
+        assert!(first["gen_ai.input.messages"].is_null(), "content is for another team");
+        for pod in &mut unseen {
+            pod.call()?;
+            assert_eq!(pod.probes()?, 0, "{}", pod.name);
+        }
+
+        // A label change shows on the same connection, and so does the content that it allows.
+        cluster.change(&watch, "label pod triage-7d9f-x --namespace=prod --overwrite team=ml")?;
+        let second = triage.observed_call(&watch)?;
+        assert_eq!(second.resource["k8s.pod.label.team"], "ml");
+        assert!(second["gen_ai.input.messages"].is_string());
+
+        // Labels bring a running pod into the scope. Once deleted, it is still named.
+        cluster.change(&watch, "label pod unlabelled --namespace=prod llm=yes")?;
+        let mut joined = unseen.remove(1);
+        joined.observed_call(&watch)?;
+        cluster.kubectl("delete pod unlabelled --namespace=prod --force").read()?;
+        // The watch keeps order, so this change is seen after the deletion.
+        cluster.change(&watch, "label pod triage-7d9f-x --namespace=prod --overwrite team=db")?;
+        assert_eq!(joined.observed_call(&watch)?.resource["service.name"], "unlabelled");
+
+        // In an outage, known pods stay and unknown ones stay out.
+        cluster.server = None;
+        watch.wait_for("cannot watch pods")?;
+        unseen.push(node.start("unknown", "00000000-0000-4000-8000-000000000000")?);
+        unseen[2].call()?;
+        assert_eq!(triage.observed_call(&watch)?.resource["k8s.pod.name"], "triage-7d9f-x");
+        assert_eq!(unseen[2].probes()?, 0);
+
+        // After it, an opt-out takes hold of a live connection.
+        cluster.serve()?;
+        cluster.change(&watch, "annotate pod triage-7d9f-x --namespace=prod overhear/observe=false")?;
+        triage.call()?;
+        let spans = watch.stop()?.spans;
+        let models: Vec<_> = spans.models().iter().map(|span| span["gen_ai.request.model"].clone()).collect();
+        assert_eq!(models, ["triage", "triage", "unlabelled", "unlabelled", "triage"]);
+        assert_eq!(node.mock.ledger().calls.len(), 10);
+        Ok(())
+    })
+}
+
+/// etcd and an API server, on the loopback interface of the test's own network.
+struct Cluster {
+    server: Option<Process>,
+    _etcd: Process,
+    programs: PathBuf,
+    folder: TempDir,
+}
+
+impl Cluster {
+    fn start() -> Result<Self> {
+        let packages = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];
+        let (programs, folder) = (conda("kubernetes", &packages)?.join("bin"), TempDir::new()?);
+        let etcd = Process::start(Command::new(programs.join("etcd")).current_dir(&folder))?;
+        Command::new("openssl").args(["genrsa", "-out", "accounts.key"]).current_dir(&folder).read()?;
+        fs::write(folder.path().join("tokens"), "admin,admin,0,system:masters\n")?;
+        let mut cluster = Self { server: None, _etcd: etcd, programs, folder };
+        cluster.write_kubeconfig("admin", "admin")?;
+        cluster.serve()?;
+        for namespace in ["overhear", "prod", "test"] {
+            cluster.kubectl("create namespace").arg(namespace).read()?;
+        }
+        Ok(cluster)
+    }
+
+    fn serve(&mut self) -> Result<()> {
+        let flags = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. --bind-address=127.0.0.1 \
+            --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 \
+            --authorization-mode=RBAC --token-auth-file=tokens --disable-admission-plugins=ServiceAccount \
+            --service-account-issuer=test --service-account-key-file=accounts.key \
+            --service-account-signing-key-file=accounts.key";
+        let mut command = Command::new(self.programs.join("kube-apiserver"));
+        let server = Process::start(command.args(flags.split(' ')).current_dir(&self.folder))?;
+        let started = Instant::now();
+        while self.kubectl("get --raw /readyz").read().is_err() {
+            anyhow::ensure!(started.elapsed() < Duration::from_secs(300), "{}", server.stderr());
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        self.server = Some(server);
+        Ok(())
+    }
+
+    /// Installs the chart, checks its rights and its key, and returns its flags that suit this machine.
+    fn install(&self) -> Result<Vec<String>> {
+        let mut manifest = self.kubectl("apply --dry-run=server --validate=strict --filename");
+        manifest.arg(project_dir().join("deploy/overhear.yaml")).read()?;
+        let values = [
+            "scope.namespaces={prod},scope.selector=llm=yes,podLabelKeys={team}",
+            "content.mode=SPAN_ONLY,content.selector=team=ml",
+        ];
+        let mut keys = Vec::new();
+        for verb in ["install", "upgrade"] {
+            helm(verb, &values)?.env("KUBECONFIG", self.path("admin.kubeconfig")).read()?;
+            keys.push(
+                self.kubectl("get secret overhear-hash-key -n overhear -o jsonpath={.data.key}").read()?,
+            );
+        }
+        assert!(keys[0].len() == 64 && keys[0] == keys[1], "an upgrade keeps the key");
+        for wish in ["list pods -n test", "get secrets -n prod", "patch pods -n prod", "list nodes"] {
+            let answer = self.kubectl(&format!("auth can-i {wish} --as={ACCOUNT}")).output()?;
+            assert_eq!(answer.stdout, b"no\n", "{wish}");
+        }
+        self.write_kubeconfig("overhear", self.kubectl("create token overhear -n overhear").read()?.trim())?;
+        let query = "get daemonset overhear -n overhear -o jsonpath={.spec.template.spec.containers[0].args}";
+        let flags: Vec<String> = serde_json::from_str(&self.kubectl(query).read()?)?;
+        Ok(flags.into_iter().skip(1).filter(|flag| !flag.starts_with("--hash-key")).collect())
+    }
+
+    /// Returns its uid.
+    fn add_pod(&self, namespace: &str, name: &str, mut metadata: Value) -> Result<String> {
+        (metadata["name"], metadata["namespace"]) = (name.into(), namespace.into());
+        let spec = json!({"nodeName": NODE, "containers": [{"name": "app", "image": "app"}]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        fs::write(self.path("pod.json"), pod.to_string())?;
+        let uid = self.kubectl("create -f pod.json -o jsonpath={.metadata.uid}").read()?;
+        let container = json!({"name": "app", "containerID": format!("containerd://{}", container_id(&uid))});
+        let patch = json!({"status": {"containerStatuses": [container]}});
+        self.kubectl(&format!(
+            "patch pod {name} -n {namespace} --subresource=status --type=merge -p {patch}"
+        ))
+        .read()?;
+        Ok(uid)
+    }
+
+    /// Runs kubectl, and waits until overhear has heard of it.
+    fn change(&self, watch: &Session, words: &str) -> Result<()> {
+        let before = changes(watch);
+        self.kubectl(words).read()?;
+        wait_until("overhear to see a change", || changes(watch) > before).with_context(|| watch.stderr())
+    }
+
+    fn kubectl(&self, words: &str) -> Command {
+        let mut command = Command::new(self.programs.join("kubectl"));
+        command.args(["--kubeconfig=admin.kubeconfig", "--cache-dir=cache"]).args(words.split(' '));
+        command.current_dir(&self.folder);
+        command
+    }
+
+    fn write_kubeconfig(&self, user: &str, token: &str) -> Result<()> {
+        let config = json!({
+            "clusters": [{"name": "c", "cluster": {"server": SERVER, "certificate-authority": self.path("apiserver.crt")}}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": user}}],
+            "current-context": "c",
+        });
+        Ok(fs::write(self.path(&format!("{user}.kubeconfig")), config.to_string())?)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
+
+struct Node {
+    mock: Mock,
+    cgroup: Cgroup,
+}
+
+/// A client with one connection and a libssl of its own, which asks for a model named as it is.
+struct Container {
+    name: &'static str,
+    client: Process,
+    library: PrivateLibssl,
+    calls: usize,
+}
+
+impl Node {
+    fn start(&self, name: &'static str, uid: &str) -> Result<Container> {
+        let (pod, id) = (uid.replace('-', "_"), container_id(uid));
+        let path = format!("kubepods.slice/kubepods-pod{pod}.slice/cri-containerd-{id}.scope");
+        let (folder, library) = (self.cgroup.path().join(path), PrivateLibssl::new()?);
+        fs::create_dir_all(&folder)?;
+        let mut client = openssl_client(&self.mock, &format!("--stepwise --calls 99 --model {name}"))?;
+        client.envs(library.env()).env("OTEL_RESOURCE_ATTRIBUTES", "k8s.namespace.name=claimed");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#]).arg(folder);
+        let mut client = Process::start(wrap(&mut shell, &client))?;
+        client.wait_for("ready.")?;
+        Ok(Container { name, client, library, calls: 0 })
+    }
+}
+
+impl Container {
+    fn call(&mut self) -> Result<()> {
+        self.calls += 1;
+        self.client.send_line("")?;
+        self.client.wait_for(&format!("answer {}.", self.calls))
+    }
+
+    fn observed_call(&mut self, watch: &Session) -> Result<Span> {
+        wait_until("probes", || self.probes().is_ok_and(|count| count > 0))
+            .with_context(|| watch.stderr())?;
+        let before = watch.spans()?.models().len();
+        self.call()?;
+        Ok(watch.wait_for_models(before + 1)?.models()[before].clone())
+    }
+
+    fn probes(&self) -> Result<usize> {
+        breakpoints(self.client.pid(), &self.library.path())
+    }
+}
+
+fn changes(watch: &Session) -> usize {
+    watch.stderr().matches("pods changed").count()
+}
+
+fn container_id(uid: &str) -> String {
+    uid.replace('-', "").repeat(2)
+}
