@@ -113,7 +113,7 @@ fn tap_needs_only_net_raw_and_read_needs_nothing() -> Result<()> {
         let mut live = Process::start(&mut nobody("+net_raw", "tap -i lo --out live.jsonl"))?;
         live.wait_for("listening on")?;
         agent(&mock, 2).run()?;
-        live.signal_group(libc::SIGINT);
+        live.signal_group(libc::SIGTERM);
         live.wait()?.success()?;
         nobody("-all", "read - --out piped.jsonl").stdin(File::open(recorder.stop()?)?).run()?;
         for name in ["live.jsonl", "piped.jsonl"] {
