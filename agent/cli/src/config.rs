@@ -1,5 +1,8 @@
 //! `--config FILE`. Its keys are the flags' names, so each setting is defined, and checked, once.
 
+#[cfg(test)]
+mod reference;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};

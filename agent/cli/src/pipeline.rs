@@ -25,8 +25,9 @@ use crate::naming::Naming;
 
 /// How often timers, gauges and the live view are served.
 const TICK: Duration = Duration::from_millis(450);
-/// Leaves time to exit within 5 s of a SIGTERM.
-const FLUSH: Duration = Duration::from_millis(3500);
+/// Leaves a daemon time to exit within 5 s of a SIGTERM.
+const LIVE_FLUSH: Duration = Duration::from_millis(3500);
+const FLUSH: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 #[group(id = "pipeline")]
@@ -88,6 +89,7 @@ pub struct Pipeline {
     pub health: Arc<Health>,
     now: Time,
     last_tick: Time,
+    flush: Duration,
 }
 
 impl Pipeline {
@@ -105,6 +107,7 @@ impl Pipeline {
         let (content, providers) = (exporter.wants_content(), settings.providers.clone());
         let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
         Ok(Self {
+            flush: if matches!(mode, Mode::Live) { LIVE_FLUSH } else { FLUSH },
             wire: Wire::new(limits, health.clone()),
             naming: Naming {
                 genai: Genai::new(
@@ -133,7 +136,7 @@ impl Pipeline {
         if let Some(terminal) = &mut self.terminal {
             terminal.finish();
         }
-        Ok(self.exporter.shutdown(FLUSH)?)
+        Ok(self.exporter.shutdown(self.flush)?)
     }
 
     fn forward(&mut self) {

@@ -106,6 +106,11 @@ impl Capture {
         self.prober.channel.sender.send(&Request::Rules(rules));
     }
 
+    /// Waits a moment for the probing process to catch up with the rules and its warnings.
+    pub fn settle(&mut self) {
+        self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
+    }
+
     /// Yields what has come, then waits a moment for more. Returns early if `interrupt` is readable.
     pub fn turn(&mut self, interrupt: BorrowedFd<'_>, sink: &mut impl ChunkSink) {
         let filled = self.drain(sink);
@@ -129,7 +134,7 @@ impl Capture {
 
     /// Yields the rest and closes every connection.
     pub fn finish(mut self, sink: &mut impl ChunkSink) {
-        self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
+        self.settle();
         self.drain(sink);
         self.streams.finish(Time(monotonic().wrapping_add(self.epoch)), sink);
     }

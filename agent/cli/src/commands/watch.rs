@@ -9,7 +9,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use overhear_kube::{Pods, Rule, Watch, Wider};
 use overhear_probe::{Capture, CgroupRule, Scope, privileges};
 use overhear_view::Mode;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use crate::pipeline::{self, Pipeline, Purpose};
 use crate::signals::{self, Signals};
@@ -66,6 +66,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
         }
         if !is_ready && pipeline.naming.pods.as_ref().is_none_or(Pods::is_listed) {
             is_ready = true;
+            capture.settle();
             pipeline.exporter.set_ready();
             info!("watching");
         }
@@ -81,7 +82,10 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
         }
     };
     capture.finish(&mut pipeline);
-    pipeline.finish()?;
+    // Export losses were counted as they happened, and a daemon that was told to stop has not failed.
+    if let Err(trouble) = pipeline.finish() {
+        warn!("{trouble:#}");
+    }
     outcome?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 
 use memmap2::Mmap;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
@@ -22,17 +23,19 @@ pub const CACHE_DIR: &str = "/var/cache/overhear";
 /// Smaller files are analysed about as fast as they are hashed.
 const WORTH_STORING: u64 = 8 << 20;
 const MAX_IN_MEMORY: usize = 16_384;
-const MAX_ON_DISK: usize = 4096;
+const MAX_ON_DISK: usize = 1024;
+const CHANGED: &str = "it changed while it was read";
 
 pub struct Analyses {
     known: HashMap<FileId, Arc<Analysis>>,
     folder: PathBuf,
+    writers: Vec<JoinHandle<io::Result<()>>>,
 }
 
 impl Analyses {
     pub fn new(cache_dir: &Path) -> Self {
         let version = format!("hooks-{}-{}", env!("CARGO_PKG_VERSION"), overhear_hooks::VERSION);
-        Self { known: HashMap::new(), folder: cache_dir.join(version) }
+        Self { known: HashMap::new(), folder: cache_dir.join(version), writers: Vec::new() }
     }
 
     pub fn get(&mut self, file: &CodeFile) -> io::Result<Arc<Analysis>> {
@@ -51,24 +54,32 @@ impl Analyses {
         Ok(analysis)
     }
 
-    /// An entry is named by the content's hash. A link named by the inode spares the hashing.
-    fn stored(&self, file: &CodeFile) -> io::Result<Analysis> {
-        let load = |name: &str| serde_json::from_slice(&fs::read(self.folder.join(name)).ok()?).ok();
-        let link = format!("inode-{}", blake3::hash(format!("{:?}", file.id).as_bytes()));
+    /// An entry is `SIZE/HASH`. A link named by the inode spares the hashing, and so does a new size.
+    fn stored(&mut self, file: &CodeFile) -> io::Result<Analysis> {
+        let load = |path: &Path| serde_json::from_slice::<Analysis>(&fs::read(path).ok()?).ok();
+        let (id, reader) = (file.id, file.reader()?);
+        let folder = self.folder.join(id.size.to_string());
+        let link = folder.join(format!("inode-{}", blake3::hash(format!("{id:?}").as_bytes())));
         if let Some(analysis) = load(&link) {
             return Ok(analysis);
         }
-        let (name, analysis) = with_bytes(file, |bytes| {
-            let name = blake3::hash(bytes).to_string();
-            let analysis = load(&name).unwrap_or_else(|| overhear_hooks::analyse(bytes));
-            (name, analysis)
-        })?;
-        // The cache only saves time, and half an entry does not parse.
-        if fs::read_dir(&self.folder).is_ok_and(|entries| entries.count() >= MAX_ON_DISK) {
+        let name = if folder.exists() { Some(content_hash(&reader, id)?) } else { None };
+        let analysis = match name.as_ref().and_then(|name| load(&folder.join(name))) {
+            Some(analysis) => analysis,
+            None => with_bytes(file, overhear_hooks::analyse)?,
+        };
+        if fs::read_dir(&self.folder).is_ok_and(|sizes| sizes.count() >= MAX_ON_DISK) {
             let _ = fs::remove_dir_all(&self.folder);
         }
-        let _ = fs::write(self.folder.join(&name), serde_json::to_vec(&analysis)?);
-        let _ = symlink(name, self.folder.join(link));
+        // A connection may be waiting for the result. Half an entry does not parse.
+        let entry = serde_json::to_vec(&analysis)?;
+        self.writers.retain(|writer| !writer.is_finished());
+        self.writers.extend(thread::Builder::new().spawn(move || {
+            let name = name.map_or_else(|| content_hash(&reader, id), Ok)?;
+            DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
+            fs::write(folder.join(&name), entry)?;
+            symlink(name, link)
+        }));
         Ok(analysis)
     }
 
@@ -80,6 +91,19 @@ impl Analyses {
                 .is_ok_and(|facts| facts.uid() == Uid::effective().as_raw() && facts.mode() & 0o022 == 0)
         })
     }
+}
+
+impl Drop for Analyses {
+    fn drop(&mut self) {
+        // The cache only saves time, so a failure is no matter.
+        self.writers.drain(..).for_each(|writer| drop(writer.join()));
+    }
+}
+
+/// By reading: a mapping would count the whole file as our memory.
+fn content_hash(reader: &File, id: FileId) -> io::Result<String> {
+    let hash = blake3::Hasher::new().update_reader(reader)?.finalize();
+    if FileId::of(reader)? == id { Ok(hash.to_string()) } else { Err(io::Error::other(CHANGED)) }
 }
 
 /// The start and length of the mapping that `with_bytes` has lent out.
@@ -100,7 +124,7 @@ fn with_bytes<T>(file: &CodeFile, inspect: impl FnOnce(&[u8]) -> T) -> io::Resul
     let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| inspect(&bytes)));
     let whole = MAPPED[1].swap(0, SeqCst) != 0 || bytes.is_empty();
     if !whole || FileId::of(&reader)? != file.id {
-        return Err(io::Error::other("it changed while it was read"));
+        return Err(io::Error::other(CHANGED));
     }
     result.map_err(|_| io::Error::other("its analysis failed"))
 }
@@ -137,7 +161,9 @@ mod tests {
             fs::write(folder.path().join(name), bytes).unwrap();
             let mut analyses = Analyses::new(&folder.path().join("cache"));
             analyses.get(&CodeFile::open(&folder.path().join(name)).unwrap()).unwrap();
-            fs::read_dir(&analyses.folder)
+            let entries = analyses.folder.join((WORTH_STORING + 1).to_string());
+            drop(analyses);
+            fs::read_dir(entries)
                 .unwrap()
                 .filter(|entry| !entry.as_ref().unwrap().path().is_symlink())
                 .count()

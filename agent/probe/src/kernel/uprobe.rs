@@ -35,7 +35,7 @@ impl Uprobes {
         maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
     ) -> Result<Self, Error> {
         let instructions = link(object, maps)?;
-        let pmu = if multi_works() { None } else { Some(pmu()?) };
+        let pmu = if multi_works() { None } else { Some(permitted(pmu()?)?) };
         let busy = Arc::new(Mutex::new(()));
         let (closer, doomed) = channel::<Links>();
         let (parallel, turn) = (pmu.is_none(), busy.clone());
@@ -99,6 +99,16 @@ impl Uprobes {
 pub fn pmu() -> Result<u32, Error> {
     let text = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
     text.ok().and_then(|text| text.trim().parse().ok()).ok_or(Error::NoUprobes)
+}
+
+/// Some kernels want `CAP_SYS_ADMIN` for these events. The trial names no file, so it can only fail.
+fn permitted(pmu: u32) -> Result<u32, Error> {
+    match sys::perf_uprobe(io::stdin().as_fd(), pmu, c"/", 0, std::process::id()) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(Error::Privileges("CAP_SYS_ADMIN".to_owned()))
+        }
+        _ => Ok(pmu),
+    }
 }
 
 /// The program's instructions, with its functions and the maps linked in.

@@ -32,9 +32,8 @@ impl Marks {
         Ok(Self { storage: kernel.take("SOCKETS")?, listeners: kernel.take("LISTENERS")? })
     }
 
-    /// Marks the sockets that a process had before it became a member. Returns whether it has any.
-    pub fn adopt(&mut self, pid: u32, process: u64) -> bool {
-        let mut any = false;
+    /// Marks the sockets that a process had before it became a member.
+    pub fn adopt(&mut self, pid: u32, process: u64) {
         for (socket, inode) in tcp_sockets(pid) {
             let listens = option(socket.as_fd(), libc::SO_ACCEPTCONN) == Some(1);
             let mut mark = Socket { accepted: listens.into(), ..Socket::default() };
@@ -45,9 +44,7 @@ impl Marks {
             } else {
                 self.storage.insert(&socket, mark, BPF_NOEXIST.into())
             };
-            any = true;
         }
-        any
     }
 }
 

@@ -169,10 +169,8 @@ impl Prober {
         let Some(process) = self.members.admit(pid, reason) else {
             return Ok(());
         };
-        // Under `--all`, a process without sockets can wait until it makes one.
-        if self.sockets.adopt(pid, process) || self.cgroups.flags() & Config::ALL == 0 {
-            self.jobs.push(Job::Scan(Notice { pid, process, ..Notice::default() }));
-        }
+        self.sockets.adopt(pid, process);
+        self.jobs.push(Job::Scan(Notice { pid, process, ..Notice::default() }));
         if reason == Member::EXECUTABLE {
             self.remind(SOON, Reminder::Scan { pid, process, waited: SOON });
         }
