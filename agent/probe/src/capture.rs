@@ -106,9 +106,10 @@ impl Capture {
         self.prober.channel.sender.send(&Request::Rules(rules));
     }
 
-    /// Waits a moment for the probing process to catch up with the rules and its warnings.
-    pub fn settle(&mut self) {
-        self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
+    /// Waits until the processes that the rules cover have their probes.
+    pub fn settle(&mut self) -> Result<(), Error> {
+        self.prober.channel.sender.send(&Request::Settle);
+        self.prober.confirmation()
     }
 
     /// Yields what has come, then waits a moment for more. Returns early if `interrupt` is readable.
@@ -134,7 +135,7 @@ impl Capture {
 
     /// Yields the rest and closes every connection.
     pub fn finish(mut self, sink: &mut impl ChunkSink) {
-        self.settle();
+        self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
         self.drain(sink);
         self.streams.finish(Time(monotonic().wrapping_add(self.epoch)), sink);
     }

@@ -66,7 +66,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
         }
         if !is_ready && pipeline.naming.pods.as_ref().is_none_or(Pods::is_listed) {
             is_ready = true;
-            capture.settle();
+            capture.settle()?;
             pipeline.exporter.set_ready();
             info!("watching");
         }
