@@ -19,6 +19,7 @@ macro_rules! tasks {
 }
 
 // Declared outside the macro, where rustfmt finds them.
+mod bench;
 mod demo;
 mod dist;
 mod ebpf;
@@ -31,6 +32,7 @@ mod test;
 tasks! {
     demo: Demo,
     test: Test,
+    bench: Bench,
     lint: Lint,
     ebpf: Ebpf,
     dist: Dist,

@@ -1,0 +1,195 @@
+//! Each workload from each client, with its observers taking turns batch by batch.
+
+use std::iter::once;
+
+use anyhow::Result;
+
+use crate::client::Client;
+use crate::rig::{Observer, Rig};
+use crate::table::{Samples, print_head, print_row};
+use crate::workload::{WORKLOADS, Workload};
+use crate::{Args, agentsight, usage};
+
+const CLIENTS: [(&str, Client); 6] = [
+    ("python", Client::Python),
+    ("c", Client::C),
+    ("plain", Client::Plain),
+    ("node", Client::Node),
+    ("bun", Client::Bun),
+    ("go", Client::Go),
+];
+
+/// One client's selected cases.
+pub struct Plan {
+    name: &'static str,
+    client: Client,
+    observers: Vec<Observer>,
+    workloads: Vec<Workload>,
+}
+
+/// One workload under one observer. Times are CPU milliseconds a call.
+#[derive(Clone, Default)]
+struct Cell {
+    /// The client's whole time for the baseline, and what was added to that for the others.
+    client: Samples,
+    own: Samples,
+    calls: usize,
+    right: usize,
+}
+
+/// One observer over a whole round.
+#[derive(Clone, Default)]
+struct Totals {
+    start_ms: Samples,
+    memory: Samples,
+    client_memory: Samples,
+}
+
+/// Fetches what the selected cases need, while there is a network.
+pub fn install(args: &Args) -> Result<Vec<Plan>> {
+    let mut plans = Vec::new();
+    for (name, client) in CLIENTS {
+        let selected = |workload: &Workload| args.selects(&format!("{name}/{}", workload.name));
+        let workloads: Vec<_> = WORKLOADS.into_iter().filter(selected).collect();
+        let observers: Vec<_> =
+            client.observers().iter().copied().filter(|&one| args.includes(one)).collect();
+        if !workloads.is_empty() {
+            client.command()?;
+            if observers.contains(&Observer::AgentSight) {
+                agentsight::install()?;
+            }
+            plans.push(Plan { name, client, observers, workloads });
+        }
+    }
+    Ok(plans)
+}
+
+/// Returns whether overhear got every call right.
+pub fn measure(args: &Args, plans: &[Plan]) -> Result<bool> {
+    let mut right = true;
+    for plan in plans {
+        let mut rows = vec![vec![Cell::default(); plan.observers.len()]; plan.workloads.len()];
+        let mut totals = vec![Totals::default(); plan.observers.len()];
+        for round in 0..args.rounds {
+            eprintln!("{}, round {}", plan.name, round + 1);
+            plan.round(round as usize, &mut rows, &mut totals)?;
+        }
+        plan.print(&rows, &totals);
+        let ours = |(observer, _): &(&Observer, &Cell)| matches!(observer, Observer::Run | Observer::Tap);
+        let mut cells = rows.iter().flat_map(|row| plan.observers.iter().zip(row).filter(ours));
+        right &= cells.all(|(_, cell)| cell.right == cell.calls);
+    }
+    Ok(right)
+}
+
+impl Plan {
+    fn round(&self, round: usize, rows: &mut [Vec<Cell>], totals: &mut [Totals]) -> Result<()> {
+        let start = |&observer| Rig::start(self.client, observer, &self.workloads);
+        let mut rigs = self.observers.iter().map(start).collect::<Result<Vec<_>>>()?;
+        rigs.iter().zip(&mut *totals).for_each(|(rig, total)| total.start_ms.push(usage::cpu(&rig.own_pids)));
+        let all_own: Vec<_> = rigs.iter().flat_map(|rig| rig.own_pids.clone()).collect();
+
+        let mut ranges = Vec::new();
+        for (workload, row) in self.workloads.iter().zip(&mut *rows) {
+            let first = rigs[0].served;
+            let before: Vec<_> = rigs.iter().map(|rig| usage::cpu(&rig.own_pids)).collect();
+            for batch in 0..workload.batches {
+                let requests = workload.requests(rigs[0].served);
+                let mut times = vec![0.0; rigs.len()];
+                for turn in 0..rigs.len() {
+                    let index = (turn + batch + round) % rigs.len();
+                    times[index] = rigs[index].batch(workload, &requests)?;
+                }
+                row[0].client.push(times[0]);
+                row.iter_mut().zip(&times).skip(1).for_each(|(cell, time)| cell.client.push(time - times[0]));
+            }
+            usage::settle(&all_own)?;
+            let calls = first..rigs[0].served;
+            for ((rig, cell), before) in rigs.iter().zip(row).zip(before) {
+                cell.own.push((usage::cpu(&rig.own_pids) - before) / calls.len() as f64);
+            }
+            ranges.push(calls);
+        }
+
+        let baseline = usage::peak_memory(&[rigs[0].client_pid]);
+        for (rig, total) in rigs.iter().zip(totals) {
+            total.memory.push(usage::peak_memory(&rig.own_pids));
+            total.client_memory.push(usage::peak_memory(&[rig.client_pid]) - baseline);
+        }
+        for (index, rig) in rigs.into_iter().enumerate() {
+            let verdicts = rig.finish()?;
+            for (row, calls) in rows.iter_mut().zip(&ranges) {
+                row[index].calls += calls.len();
+                row[index].right += verdicts.right(calls.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&self, rows: &[Vec<Cell>], totals: &[Totals]) {
+        let added = 1..self.observers.len();
+        let is_sdk =
+            |index: &usize| matches!(self.observers[*index], Observer::OpenLLMetry | Observer::OpenInference);
+        let daemons: Vec<_> = added.clone().filter(|index| !is_sdk(index)).collect();
+        let head = (["Workload".into(), "Unobserved".into()].into_iter())
+            .chain(added.clone().map(|index| format!("Added by {}", self.observers[index])))
+            .chain(daemons.iter().map(|&index| format!("{}'s own", self.observers[index])));
+        print_head(&format!("{}: CPU milliseconds a call", self.name), head);
+        for (workload, row) in self.workloads.iter().zip(rows) {
+            let clients = row.iter().map(|cell| cell.show(&cell.client));
+            let own = daemons.iter().map(|&index| row[index].show(&row[index].own));
+            print_row(once(workload.name.to_owned()).chain(clients).chain(own));
+        }
+
+        let head =
+            ["Observer", "Own CPU to start and warm up, ms", "Own peak, MiB", "Added to the client's, MiB"];
+        print_head(&format!("{}: start and memory", self.name), head);
+        for index in added.clone() {
+            let Totals { start_ms, memory, client_memory } = &totals[index];
+            let cells = [start_ms, memory, client_memory].map(Samples::to_string);
+            print_row(once(self.observers[index].to_string()).chain(cells));
+        }
+
+        let peer = self.observers.iter().position(|&observer| observer == Observer::AgentSight);
+        if peer.is_none() && !added.clone().any(|index| is_sdk(&index)) {
+            return;
+        }
+        let head = [
+            "Workload",
+            "Added / better SDK",
+            "Added and own / better SDK",
+            "Added / AgentSight",
+            "Own / AgentSight",
+        ];
+        print_head(&format!("{}: overhear's share of a peer's cost", self.name), head);
+        for (workload, row) in self.workloads.iter().zip(rows) {
+            let sdks =
+                added.clone().filter(is_sdk).map(|index| &row[index]).filter(|cell| cell.right == cell.calls);
+            let sdk = sdks.map(|cell| cell.client.median()).reduce(f64::min);
+            let (ours, peer) = (&row[1], peer.map(|index| &row[index]));
+            let (added, own) = (ours.client.median(), ours.own.median());
+            let ratios = [
+                sdk.map(|sdk| added / sdk),
+                sdk.map(|sdk| (added + own) / sdk),
+                peer.map(|peer| added / peer.client.median()),
+                peer.map(|peer| own / peer.own.median()),
+            ];
+            let show = |ratio: Option<f64>| {
+                ratio
+                    .filter(|_| ours.right == ours.calls)
+                    .map_or(String::new(), |ratio| format!("{ratio:.2}"))
+            };
+            print_row(once(workload.name.to_owned()).chain(ratios.map(show)));
+        }
+    }
+}
+
+impl Cell {
+    /// A figure does not count unless every call was right. It is still a lower bound.
+    fn show(&self, samples: &Samples) -> String {
+        match self.calls - self.right {
+            0 => samples.to_string(),
+            wrong => format!("({samples}; {wrong} of {} missed)", self.calls),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! What overhear costs apart from model calls: idling, starting, other traffic and other processes.
+
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use overhear_tests::{CommandExt, Mock, Process, json, overhear, overhear_pids, wrap};
+
+use crate::table::{Samples, print_head, print_row};
+use crate::{Args, usage};
+
+/// Given the number of rounds, returns what it measured.
+type Case = fn(u32) -> Result<Figures>;
+
+#[derive(Default)]
+struct Figures(Vec<(String, Samples)>);
+
+const CASES: [(&str, Case); 4] =
+    [("host/idle", idle), ("host/start", start), ("host/outsider", outsider), ("host/download", download)];
+
+pub fn measure(args: &Args) -> Result<()> {
+    for (index, (name, case)) in CASES.iter().filter(|case| args.selects(case.0)).enumerate() {
+        if index == 0 {
+            print_head("Apart from model calls", ["Case", "Figure", "Value"]);
+        }
+        for (figure, samples) in case(args.rounds)?.0 {
+            print_row([name.to_string(), figure, samples.to_string()]);
+        }
+    }
+    Ok(())
+}
+
+impl Figures {
+    fn push(&mut self, name: &str, value: f64) {
+        let index = self.0.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+            self.0.push((name.to_owned(), Samples::default()));
+            self.0.len() - 1
+        });
+        self.0[index].1.push(value);
+    }
+}
+
+fn idle(rounds: u32) -> Result<Figures> {
+    const SECONDS: u64 = 3;
+    let sleeper = Process::start(Command::new("sleep").arg("infinity"))?;
+    let mut watch = Process::start(overhear().args(["watch", "--pid", &sleeper.pid().to_string()]))?;
+    watch.wait_for("watching")?;
+    let observers = [("run", observe("exec sleep infinity")?), ("watch", watch)];
+    let pids = observers.each_ref().map(|(_, process)| overhear_pids(process.pid()));
+    usage::settle(&pids.concat())?;
+
+    let mut figures = Figures::default();
+    for _ in 0..rounds {
+        let before = pids.each_ref().map(|pids| usage::cpu(pids));
+        sleep(Duration::from_secs(SECONDS));
+        for (((name, _), pids), before) in observers.iter().zip(&pids).zip(before) {
+            figures
+                .push(&format!("`{name}`, % of a core"), (usage::cpu(pids) - before) / 10.0 / SECONDS as f64);
+        }
+    }
+    figures.push("`watch`, MiB", usage::peak_memory(&pids[1]));
+    Ok(figures)
+}
+
+fn start(rounds: u32) -> Result<Figures> {
+    let mut figures = Figures::default();
+    for _ in 0..10 * rounds {
+        let bare = elapsed_ms(&mut Command::new("true"))?;
+        let added = elapsed_ms(overhear().args(["run", "--quiet", "--", "true"]))? - bare;
+        let python = elapsed_ms(Command::new("/usr/bin/python3").args(["-c", "pass"]))?;
+        figures.push("Added by `overhear run -- true`, ms", added);
+        figures.push("`python3 -c pass`, ms", python);
+        figures.push("Ratio", added / python);
+    }
+    Ok(figures)
+}
+
+fn outsider(rounds: u32) -> Result<Figures> {
+    let copy_bytewise = || {
+        let words = ["if=/dev/zero", "of=/dev/null", "bs=1", "count=500000", "status=none"];
+        usage::children_cpu(|| Command::new("dd").args(words).run())
+    };
+    // The middle `cat` has read nothing from its pipe, so it may yet prove to be an MCP server.
+    let scripts = [("`run`", "exec sleep infinity"), ("a possible MCP server", "sleep infinity | cat | cat")];
+    let mut figures = Figures::default();
+    for _ in 0..5 * rounds {
+        for (name, script) in scripts {
+            let before = copy_bytewise()?;
+            let observer = observe(script)?;
+            usage::settle(&overhear_pids(observer.pid()))?;
+            let beside = copy_bytewise()?;
+            drop(observer);
+            sleep(Duration::from_millis(300));
+            let alone = (before + copy_bytewise()?) / 2.0;
+            figures.push("A million system calls, CPU ms", alone);
+            figures.push(&format!("Added beside {name}, %"), (beside / alone - 1.0) * 100.0);
+        }
+    }
+    Ok(figures)
+}
+
+/// It takes 17 s each way, so there is one for every two rounds.
+fn download(rounds: u32) -> Result<Figures> {
+    const BYTES: u64 = 2 << 30;
+    let mock = Mock::start(json!([]))?;
+    let mut curl = Command::new("curl");
+    curl.args([
+        "--silent",
+        "--fail",
+        "--http1.1",
+        "--output",
+        "/dev/null",
+        "--write-out",
+        "%{speed_download}",
+    ]);
+    curl.args(["--limit-rate", "125000000"]).arg(format!("{}/download/{BYTES}", mock.url())).envs(mock.env());
+    let mut observed = overhear();
+    wrap(observed.args(["run", "--quiet", "--"]), &curl);
+
+    let mut figures = Figures::default();
+    for _ in 0..rounds.div_ceil(2) {
+        for (name, command) in [("Unobserved", &mut curl), ("Observed", &mut observed)] {
+            let mut speed = String::new();
+            let cpu = usage::children_cpu(|| {
+                speed = Process::start(command)?.wait()?.success()?.stdout;
+                Ok(())
+            })?;
+            figures.push(&format!("{name}, Mbit/s"), speed.parse::<f64>()? * 8e-6);
+            figures.push(&format!("{name}, CPU ms of curl and the parser"), cpu);
+        }
+    }
+    Ok(figures)
+}
+
+/// A shell script under `overhear run`, which has begun.
+fn observe(script: &str) -> Result<Process> {
+    let mut run =
+        Process::start(overhear().args(["run", "--", "sh", "-c", &format!("echo begun; {script}")]))?;
+    run.wait_for("begun")?;
+    Ok(run)
+}
+
+fn elapsed_ms(command: &mut Command) -> Result<f64> {
+    let started = Instant::now();
+    command.stdin(Stdio::null()).stdout(Stdio::null()).run()?;
+    Ok(started.elapsed().as_secs_f64() * 1e3)
+}

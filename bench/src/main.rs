@@ -1,0 +1,61 @@
+//! Measures overhear beside its peers, and prints Markdown tables. docs/performance.md explains the method.
+
+mod agentsight;
+mod calls;
+mod client;
+mod files;
+mod host;
+mod rig;
+mod scale;
+mod table;
+mod usage;
+mod workload;
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use overhear_tests::in_private_network;
+
+use crate::rig::Observer;
+
+/// Measure overhear beside its peers
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+pub struct Args {
+    /// Run only the cases whose name contains one of these, such as `python/`, `/stream` or `host/idle`
+    filters: Vec<String>,
+    /// How many times each case runs, with fresh processes
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Leave out a peer, which then need not be installed
+    #[arg(long, value_name = "PEER", value_parser = ["OpenLLMetry", "OpenInference", "AgentSight"])]
+    without: Vec<String>,
+}
+
+impl Args {
+    fn selects(&self, case: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| case.contains(filter))
+    }
+
+    fn includes(&self, observer: Observer) -> bool {
+        !self.without.contains(&observer.to_string())
+    }
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let clients = calls::install(&args)?;
+    let load =
+        || fs::read_to_string("/proc/loadavg").map(|text| text[..text.find(' ').unwrap_or(0)].to_owned());
+    let before = load()?;
+    let right = in_private_network(|| {
+        let right = calls::measure(&args, &clients)? & scale::measure(&args)?;
+        files::measure(&args)?;
+        host::measure(&args)?;
+        Ok(right)
+    })?;
+    println!("\nThe load average was {before} at the start and {} at the end.", load()?);
+    ensure!(right, "overhear did not capture every call right");
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! One client under one observer, with a mock provider and an OTLP receiver of its own.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use overhear_tests::{
+    Entry, Mock, Process, Receiver, Span, Value, descendants, overhear, overhear_pids, wrap,
+};
+use tempfile::NamedTempFile;
+
+use crate::client::Client;
+use crate::workload::{WARM_UP, Workload};
+use crate::{agentsight, usage};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Observer {
+    Nothing,
+    Run,
+    Tap,
+    OpenLLMetry,
+    OpenInference,
+    AgentSight,
+}
+
+pub struct Rig {
+    pub observer: Observer,
+    pub client_pid: u32,
+    /// The observer's processes.
+    pub own_pids: Vec<u32>,
+    /// Calls so far.
+    pub served: usize,
+    pub mock: Mock,
+    /// The client, or the `overhear run` around it.
+    process: Process,
+    daemon: Option<Process>,
+    receiver: Receiver,
+    batch: u32,
+}
+
+/// For each call, whether the observer exported it right, and once.
+pub struct Verdicts(Vec<bool>);
+
+impl Rig {
+    /// Returns with everything warm.
+    pub fn start(client: Client, observer: Observer, workloads: &[Workload]) -> Result<Self> {
+        let mock = Mock::start(workloads.iter().chain([&WARM_UP]).flat_map(Workload::rules).collect())?;
+        let receiver = Receiver::start()?;
+        let mut command = client.command()?;
+        command.envs(if client == Client::Plain { mock.plain_env() } else { mock.env() });
+        let mut daemon = None;
+        match observer {
+            Observer::Nothing => {}
+            Observer::Run => {
+                let client = std::mem::replace(&mut command, overhear());
+                wrap(command.args(["run", "--quiet", "--otlp", &receiver.url(), "--"]), &client);
+            }
+            Observer::Tap => {
+                let filter = format!("port {}", mock.address().port());
+                let arguments = ["tap", "--quiet", "--otlp", &receiver.url(), "-i", "lo", &filter];
+                daemon.insert(Process::start(overhear().args(arguments))?).wait_for("listening")?;
+            }
+            Observer::OpenLLMetry | Observer::OpenInference => {
+                command.arg(observer.to_string()).env("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url());
+            }
+            Observer::AgentSight => daemon = Some(agentsight::start(&receiver.url(), &mut command)?),
+        }
+        Self::warm_up(observer, command, mock, receiver, daemon)
+    }
+
+    /// Runs one batch, and returns the client's CPU milliseconds for each of its calls.
+    pub fn batch(&mut self, workload: &Workload, requests: &str) -> Result<f64> {
+        let file = NamedTempFile::new()?;
+        fs::write(&file, requests)?;
+        self.batch += 1;
+        let Workload { workers, repeats, .. } = workload;
+        self.process.send_line(&format!("{} {workers} {repeats} {}", self.batch, file.path().display()))?;
+        self.process.wait_for(&format!("ready {}.", self.batch))?;
+        let before = usage::cpu(&[self.client_pid]);
+        self.process.send_line("go")?;
+        self.process.wait_for(&format!("done {}.", self.batch))?;
+        let calls = workers * repeats * requests.lines().count();
+        self.served += calls;
+        Ok((usage::cpu(&[self.client_pid]) - before) / calls as f64)
+    }
+
+    /// Ends everything, and compares the spans with the mock's ledger.
+    pub fn finish(mut self) -> Result<Verdicts> {
+        usage::settle(&self.own_pids)?;
+        self.process.wait()?.success()?;
+        if let Some(tap) = self.daemon.as_mut().filter(|_| self.observer == Observer::Tap) {
+            tap.signal(Signal::SIGTERM as i32);
+            tap.wait()?.success()?;
+        }
+        let (spans, ledger) = (self.receiver.spans()?, self.mock.ledger());
+        anyhow::ensure!(ledger.calls.len() == self.served, "the client did not make each call once");
+        let judge = match self.observer {
+            Observer::Nothing => |_: &[Span], calls: &[Entry]| vec![true; calls.len()],
+            Observer::Run | Observer::Tap => by_id,
+            _ => by_tokens,
+        };
+        Ok(Verdicts(judge(&spans, &ledger.calls)))
+    }
+
+    fn warm_up(
+        observer: Observer,
+        mut command: Command,
+        mock: Mock,
+        receiver: Receiver,
+        daemon: Option<Process>,
+    ) -> Result<Self> {
+        let mut process = Process::start(&mut command)?;
+        process.wait_for("started.")?;
+        let client_pid = process.stdout().split(' ').next().context("no pid")?.parse()?;
+        let root = daemon.as_ref().unwrap_or(&process).pid();
+        let own_pids = match observer {
+            Observer::AgentSight => descendants(root),
+            _ => overhear_pids(root),
+        };
+        let mut rig =
+            Self { observer, client_pid, own_pids, served: 0, mock, process, daemon, receiver, batch: 0 };
+        // AgentSight does not say when its last probe is in place.
+        thread::sleep(Duration::from_millis(if observer == Observer::AgentSight { 500 } else { 0 }));
+        rig.batch(&WARM_UP, &WARM_UP.requests(0))?;
+        usage::settle(&rig.own_pids)?;
+        Ok(rig)
+    }
+}
+
+impl Verdicts {
+    pub fn right(&self, calls: Range<usize>) -> usize {
+        self.0[calls].iter().filter(|&&right| right).count()
+    }
+}
+
+impl Display for Observer {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Run => out.write_str("overhear"),
+            Self::Tap => out.write_str("overhear tap"),
+            other => write!(out, "{other:?}"),
+        }
+    }
+}
+
+/// For overhear: one complete span with the call's id, model, tool calls and every count.
+pub fn by_id(spans: &[Span], calls: &[Entry]) -> Vec<bool> {
+    let mut found: HashMap<_, Vec<_>> = HashMap::new();
+    spans.iter().for_each(|span| {
+        found.entry(span["gen_ai.response.id"].as_str().map(str::to_owned)).or_default().push(span)
+    });
+    let of = |call: &Entry| found.get(&call.id).map(Vec::as_slice);
+    calls.iter().map(|call| matches!(of(call), Some([span]) if span.difference(call).is_none())).collect()
+}
+
+/// For the peers, whose attributes differ: some span with the call's input and output tokens, which no other call took.
+fn by_tokens(spans: &[Span], calls: &[Entry]) -> Vec<bool> {
+    const NAMES: [[&str; 2]; 2] = [
+        ["gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"],
+        ["llm.token_count.prompt", "llm.token_count.completion"],
+    ];
+    let mut left: HashMap<_, i64> = HashMap::new();
+    for span in spans {
+        let counts = NAMES.map(|names| names.map(|name| Value::as_u64(&span[name])));
+        *left.entry(counts.into_iter().find(|pair| pair[0].is_some())).or_default() += 1;
+    }
+    // Last first, so that the warm-up takes no span from a measured call.
+    let verdicts = calls.iter().rev().map(|call| {
+        let left = left.entry(call.usage.map(|usage| [Some(usage.input), Some(usage.output)])).or_default();
+        *left -= 1;
+        *left >= 0
+    });
+    verdicts.collect::<Vec<_>>().into_iter().rev().collect()
+}

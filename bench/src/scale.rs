@@ -1,0 +1,56 @@
+//! A usual load, and ten times as much.
+
+use anyhow::Result;
+
+use crate::client::Client;
+use crate::rig::{Observer, Rig};
+use crate::table::{Samples, print_head, print_row};
+use crate::workload::{Shape, Workload};
+use crate::{Args, usage};
+
+/// The name, the client, the usual size, and the workload of a size.
+type Case = (&'static str, Client, usize, fn(usize) -> Workload);
+
+const CASES: [Case; 3] = [
+    ("scale/connections", Client::C, 1000, |size| Workload::concurrent("scale", size)),
+    ("scale/body-bytes", Client::C, 500_000, |size| Workload::serial("scale", Shape::Prompt(size), 10, 1)),
+    ("scale/processes", Client::Forking, 20, |size| Workload::concurrent("scale", size)),
+];
+
+/// Returns whether overhear got every call right.
+pub fn measure(args: &Args) -> Result<bool> {
+    let mut all_right = true;
+    for (index, (name, client, usual, workload)) in
+        CASES.iter().filter(|case| args.selects(case.0)).enumerate()
+    {
+        if index == 0 {
+            print_head("Tenfold scale", ["Case", "Size", "overhear's CPU, ms", "Peak, MiB", "Calls right"]);
+        }
+        let mut rows = [*usual, 10 * usual].map(|size| (size, Samples::default(), Samples::default(), 0, 0));
+        for _ in 0..args.rounds {
+            for (size, cpu, memory, right, calls) in &mut rows {
+                let workload = workload(*size);
+                let mut rig = Rig::start(*client, Observer::Run, &[workload])?;
+                let (first, before) = (rig.served, usage::cpu(&rig.own_pids));
+                rig.batch(&workload, &workload.requests(first))?;
+                usage::settle(&rig.own_pids)?;
+                cpu.push(usage::cpu(&rig.own_pids) - before);
+                memory.push(usage::peak_memory(&rig.own_pids));
+                let range = first..rig.served;
+                *calls += range.len();
+                *right += rig.finish()?.right(range);
+            }
+        }
+        for (size, cpu, memory, right, calls) in rows {
+            print_row([
+                name.to_string(),
+                size.to_string(),
+                cpu.to_string(),
+                memory.to_string(),
+                format!("{right} of {calls}"),
+            ]);
+            all_right &= right == calls;
+        }
+    }
+    Ok(all_right)
+}

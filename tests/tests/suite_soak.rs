@@ -1,0 +1,146 @@
+//! `watch` and `run` under process, container and connection churn, for `OVERHEAR_SOAK_MINUTES` (20).
+#![cfg(feature = "suites")]
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use overhear_tests::*;
+
+const SAMPLES: u32 = 20;
+const CHURN: &str = "--calls 3 --threads 2 --reconnect --abandon --size 2000";
+
+/// What one overhear holds between bursts.
+#[derive(Clone, Copy, Debug)]
+struct Held {
+    heap_kib: u64,
+    descriptors: usize,
+    probes: usize,
+    map_entries: usize,
+}
+
+#[test]
+fn churn_leaves_nothing_behind() -> Result<()> {
+    let minutes = env::var("OVERHEAR_SOAK_MINUTES").map_or(Ok(20.0), |text| text.parse::<f64>())?;
+    let interval = Duration::from_secs_f64(minutes * 60.0) / SAMPLES;
+    let (watched, ran, folder, cgroup) = (echo_mock()?, echo_mock()?, tempfile::tempdir()?, Cgroup::new()?);
+    image(&folder.path().join("layer"))?;
+
+    // A first container, which makes no call, gives `watch` time to probe the image.
+    let watch = Observer::new().args(["--quiet"]).watch([Path::new("--cgroup"), cgroup.path()])?;
+    let mut first = Process::start(&mut container(&watched, &cgroup, folder.path(), "--stepwise")?)?;
+    first.wait_for("ready.")?;
+    sleep(Duration::from_secs(3));
+    first.wait()?.success()?;
+
+    let each_line = format!(r#"while read -r line; do "$0" {CHURN} >/dev/null; echo "$line"; done"#);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &each_line]).arg(openssl_client_path()?).envs(ran.env());
+    let mut run = Observer::new().args(["--quiet"]).spawn(&shell)?;
+
+    let (started, mut bursts) = (Instant::now(), 0);
+    let mut samples = Vec::new();
+    for sample in 1..=SAMPLES {
+        while started.elapsed() < interval * sample {
+            bursts += 1;
+            let done = format!("burst {bursts}.");
+            run.send_line(&done)?;
+            container(&watched, &cgroup, folder.path(), CHURN)?.read()?;
+            Command::new("find")
+                .arg(cgroup.path())
+                .args(["-name", "docker-*", "-type", "d", "-delete"])
+                .run()?;
+            run.wait_for(&done)?;
+            sleep(Duration::from_millis(400));
+        }
+        // Exits are handled a moment after they happen.
+        sleep(Duration::from_secs(2));
+        samples.push([held(&watch)?, held(&run)?]);
+        println!("{:4} s, {bursts} bursts: {:?}", started.elapsed().as_secs(), samples[samples.len() - 1]);
+    }
+
+    assert!(samples[0][0].probes > 0 && samples[0][0].map_entries > 0, "nothing was counted");
+    for (spans, mock) in [(watch.stop()?.spans, watched), (run.finish()?.success()?.spans, ran)] {
+        let ledger = mock.ledger();
+        let answered =
+            spans.models().into_iter().filter(|span| !span["gen_ai.response.id"].is_null()).count();
+        println!("{answered} answered calls of {}, and tokens {:?}", ledger.calls.len(), spans.tokens());
+        assert_eq!((answered, spans.tokens()), (ledger.calls.len(), ledger.tokens()));
+    }
+    // The last quarter's least against the second's most, since a sample may catch what is about to be freed.
+    let quarter = samples.len() / 4;
+    for observer in 0..2 {
+        let growth = |field: fn(&Held) -> u64| {
+            let values = |from| samples[from..from + quarter].iter().map(|pair| field(&pair[observer]));
+            values(3 * quarter).min().unwrap().saturating_sub(values(quarter).max().unwrap())
+        };
+        assert!(growth(|held| held.heap_kib) < 512, "memory grows");
+        assert_eq!(growth(|held| held.descriptors as u64), 0, "descriptors");
+        assert_eq!(growth(|held| held.probes as u64), 0, "probes");
+        assert_eq!(growth(|held| held.map_entries as u64), 0, "map entries");
+    }
+    Ok(())
+}
+
+/// Private copies of the client and its libraries, which `watch` may probe for every process.
+fn image(layer: &Path) -> Result<()> {
+    let client = openssl_client_path()?;
+    let libraries = Command::new("ldd").arg(&client).read()?;
+    let libraries = libraries.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from);
+    fs::create_dir(layer)?;
+    Command::new("cp").args(["--parents", "--dereference"]).args(libraries).arg(client).arg(layer).run()
+}
+
+/// The client with a new cgroup, overlay, and mount and PID namespaces.
+fn container(mock: &Mock, parent: &Cgroup, folder: &Path, options: &str) -> Result<Command> {
+    let script = r#"own=$0/docker-$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n').scope
+        mkdir -p "$own" scratch && echo 0 >"$own/cgroup.procs" && mount -t tmpfs tmpfs scratch && cd scratch &&
+        mkdir upper work root && mount -t overlay overlay -o lowerdir=../layer,upperdir=upper,workdir=work root &&
+        exec chroot root "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "--pid", "--fork", "sh", "-c", script]).arg(parent.path());
+    command.arg(openssl_client_path()?).args(options.split(' ')).envs(mock.env()).current_dir(folder);
+    Ok(command)
+}
+
+fn held(session: &Session) -> Result<Held> {
+    let mut held =
+        Held { heap_kib: session.memory("RssAnon") >> 10, descriptors: 0, probes: 0, map_entries: 0 };
+    let mut tables = BTreeSet::new();
+    for pid in session.own_pids() {
+        for entry in fs::read_dir(format!("/proc/{pid}/fd"))?.flatten() {
+            let target = fs::read_link(entry.path()).unwrap_or_default().display().to_string();
+            held.descriptors += 1;
+            held.probes += usize::from(target.contains("bpf_link") || target.contains("perf_event"));
+            let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{}", entry.file_name().display()));
+            let info = info.unwrap_or_default();
+            let field =
+                |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+            // Hash tables, plain and LRU. The other maps have a fixed number of entries.
+            if matches!(field("map_type:"), Some(1 | 9)) {
+                tables.extend(field("map_id:"));
+            }
+        }
+    }
+    held.map_entries = tables.into_iter().map(entries).sum();
+    Ok(held)
+}
+
+fn entries(map_id: u64) -> usize {
+    const GET_NEXT_KEY: i32 = 4;
+    const GET_FD_BY_ID: i32 = 14;
+    // SAFETY: both commands read these 24 bytes, whose pointers are null or lead to `key`, which outsizes any key.
+    let bpf = |command: i32, fields: [u64; 3]| unsafe { libc::syscall(libc::SYS_bpf, command, &fields, 24) };
+    let map = bpf(GET_FD_BY_ID, [map_id, 0, 0]);
+    assert!(map >= 0, "cannot open map {map_id}");
+    // SAFETY: the call returned a new descriptor.
+    let map = unsafe { OwnedFd::from_raw_fd(map as i32) };
+    let mut key = [0_u8; 512];
+    let key = key.as_mut_ptr() as u64;
+    let next = |previous| bpf(GET_NEXT_KEY, [map.as_raw_fd() as u64, previous, key]) == 0;
+    (0..).take_while(|&index| next(if index == 0 { 0 } else { key })).count()
+}
