@@ -27,7 +27,8 @@ pub fn measure(args: &Args) -> Result<bool> {
             print_head("Tenfold scale", ["Case", "Size", "overhear's CPU, ms", "Peak, MiB", "Calls right"]);
         }
         let mut rows = [*usual, 10 * usual].map(|size| (size, Samples::default(), Samples::default(), 0, 0));
-        for _ in 0..args.rounds {
+        // Ten thousand handshakes take long, so there is one pass for every two rounds.
+        for _ in 0..args.rounds.div_ceil(2) {
             for (size, cpu, memory, right, calls) in &mut rows {
                 let workload = workload(*size);
                 let mut rig = Rig::start(*client, Observer::Run, &[workload])?;
