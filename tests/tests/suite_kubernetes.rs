@@ -5,7 +5,7 @@
 mod helm;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -100,6 +100,39 @@ fn pods_are_scoped_and_named_with_only_the_chart_s_rights() -> Result<()> {
         assert_eq!(node.mock.ledger().calls.len(), 10);
         Ok(())
     })
+}
+
+/// It also shows that the capabilities which stand in for `CAP_SYS_ADMIN` on new kernels are enough.
+#[test]
+fn under_all_an_unknown_pod_stays_out() -> Result<()> {
+    if !in_guest() {
+        openssl_client_path()?;
+        return run_in_guest(&Guest::new(Kernel::V6_12), &["under_all"]);
+    }
+    let (node, folder) = (Node { mock: echo_mock()?, cgroup: Cgroup::new()? }, TempDir::new()?);
+    let uid = "11111111-0000-4000-8000-000000000000";
+    let mut known = node.start("known", uid)?;
+    let mut unknown = node.start("unknown", &uid.replace('1', "2"))?;
+    let pod = json!({"metadata": {"name": "known", "namespace": "prod", "uid": uid}, "spec": {}});
+    let mut server = system_python(&node.mock, "pod_list.py");
+    let mut server =
+        Process::start(server.arg(node.mock.server_pem_file()).arg("token").arg(pod.to_string()))?;
+    server.wait_for("serving")?;
+    let kubeconfig = folder.path().join("kubeconfig");
+    fs::write(&kubeconfig, kubeconfig_text(&node.mock.ca_file(), "token"))?;
+
+    let capabilities = "-all,+bpf,+perfmon,+checkpoint_restore,+net_admin,+sys_ptrace,+dac_read_search";
+    let observer = Observer::new().launcher(["setpriv", "--bounding-set", capabilities]);
+    let watch = observer.args(["--kubeconfig"]).args([kubeconfig]).watch(["--all"])?;
+    unknown.call()?;
+    assert_eq!(known.observed_call(&watch)?.resource["k8s.pod.name"], "known");
+    assert_eq!(unknown.probes()?, 0);
+    let mut host = openssl_client(&node.mock, "--model host")?;
+    host.envs(known.library.env()).read()?;
+    let spans = watch.stop()?.spans;
+    let models: Vec<_> = spans.models().iter().map(|span| span["gen_ai.request.model"].clone()).collect();
+    assert_eq!(models, ["known", "host"]);
+    Ok(())
 }
 
 /// etcd and an API server, on the loopback interface of the test's own network.
@@ -200,13 +233,8 @@ impl Cluster {
     }
 
     fn write_kubeconfig(&self, user: &str, token: &str) -> Result<()> {
-        let config = json!({
-            "clusters": [{"name": "c", "cluster": {"server": SERVER, "certificate-authority": self.path("apiserver.crt")}}],
-            "users": [{"name": user, "user": {"token": token}}],
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": user}}],
-            "current-context": "c",
-        });
-        Ok(fs::write(self.path(&format!("{user}.kubeconfig")), config.to_string())?)
+        let text = kubeconfig_text(&self.path("apiserver.crt"), token);
+        Ok(fs::write(self.path(&format!("{user}.kubeconfig")), text)?)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -261,6 +289,16 @@ impl Container {
     fn probes(&self) -> Result<usize> {
         breakpoints(self.client.pid(), &self.library.path())
     }
+}
+
+fn kubeconfig_text(authority: &Path, token: &str) -> String {
+    let config = json!({
+        "clusters": [{"name": "c", "cluster": {"server": SERVER, "certificate-authority": authority}}],
+        "users": [{"name": "u", "user": {"token": token}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "c",
+    });
+    config.to_string()
 }
 
 fn changes(watch: &Session) -> usize {

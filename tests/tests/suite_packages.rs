@@ -87,7 +87,7 @@ fn the_deb_installs_and_its_binary_and_service_observe() -> Result<()> {
     }
     let writable = "cd /tmp && mkdir app upper work && mount -t overlay -o lowerdir=/usr,upperdir=upper,workdir=work usr /usr";
     shell(writable).run()?;
-    shell("PATH=/usr/sbin:$PATH dpkg --install ./*.deb").current_dir(&dist).read()?;
+    shell("PATH=/usr/sbin:$PATH dpkg --no-triggers --install ./*.deb").current_dir(&dist).read()?;
     shell("zgrep -q selector /usr/share/man/man1/overhear-watch.1.gz").run()?;
     shell("grep -q selector /usr/share/bash-completion/completions/overhear*").run()?;
 
@@ -128,7 +128,9 @@ fn the_deb_installs_and_its_binary_and_service_observe() -> Result<()> {
     spans.assert_matches(&mock.ledger());
     assert_eq!(spans.one("chat gpt-4o").resource["service.name"], "claimed");
 
-    inside().args(["env", "PATH=/usr/sbin:/usr/bin", "dpkg", "--purge", "overhear"]).read()?;
+    inside()
+        .args(["env", "PATH=/usr/sbin:/usr/bin", "dpkg", "--no-triggers", "--purge", "overhear"])
+        .read()?;
     assert!(!Path::new("/usr/bin/overhear").exists() && Path::new("/var/lib/overhear/hash-key").exists());
     Ok(())
 }
