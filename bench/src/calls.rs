@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::rig::{Observer, Rig};
 use crate::table::{Samples, print_head, print_row};
 use crate::workload::{WORKLOADS, Workload};
-use crate::{Args, agentsight, usage};
+use crate::{Args, usage};
 
 const CLIENTS: [(&str, Client); 6] = [
     ("python", Client::Python),
@@ -23,7 +23,7 @@ const CLIENTS: [(&str, Client); 6] = [
 pub struct Plan {
     name: &'static str,
     client: Client,
-    observers: Vec<Observer>,
+    observers: &'static [Observer],
     workloads: Vec<Workload>,
 }
 
@@ -51,14 +51,9 @@ pub fn install(args: &Args) -> Result<Vec<Plan>> {
     for (name, client) in CLIENTS {
         let selected = |workload: &Workload| args.selects(&format!("{name}/{}", workload.name));
         let workloads: Vec<_> = WORKLOADS.into_iter().filter(selected).collect();
-        let observers: Vec<_> =
-            client.observers().iter().copied().filter(|&one| args.includes(one)).collect();
         if !workloads.is_empty() {
             client.command()?;
-            if observers.contains(&Observer::AgentSight) {
-                agentsight::install()?;
-            }
-            plans.push(Plan { name, client, observers, workloads });
+            plans.push(Plan { name, client, observers: client.observers(), workloads });
         }
     }
     Ok(plans)
@@ -77,7 +72,7 @@ pub fn measure(args: &Args, plans: &[Plan]) -> Result<bool> {
         plan.print(&rows, &totals);
         let ours = |(observer, _): &(&Observer, &Cell)| matches!(observer, Observer::Run | Observer::Tap);
         let mut cells = rows.iter().flat_map(|row| plan.observers.iter().zip(row).filter(ours));
-        right &= cells.all(|(_, cell)| cell.right == cell.calls);
+        right &= cells.all(|(_, cell)| cell.is_right());
     }
     Ok(right)
 }
@@ -150,41 +145,29 @@ impl Plan {
             print_row(once(self.observers[index].to_string()).chain(cells));
         }
 
-        let peer = self.observers.iter().position(|&observer| observer == Observer::AgentSight);
-        if peer.is_none() && !added.clone().any(|index| is_sdk(&index)) {
+        if !added.clone().any(|index| is_sdk(&index)) {
             return;
         }
-        let head = [
-            "Workload",
-            "Added / better SDK",
-            "Added and own / better SDK",
-            "Added / AgentSight",
-            "Own / AgentSight",
-        ];
-        print_head(&format!("{}: overhear's share of a peer's cost", self.name), head);
+        let title = format!("{}: overhear as a share of what the better SDK adds", self.name);
+        print_head(&title, ["Workload", "Added", "Added and own"]);
         for (workload, row) in self.workloads.iter().zip(rows) {
-            let sdks =
-                added.clone().filter(is_sdk).map(|index| &row[index]).filter(|cell| cell.right == cell.calls);
-            let sdk = sdks.map(|cell| cell.client.median()).reduce(f64::min);
-            let (ours, peer) = (&row[1], peer.map(|index| &row[index]));
-            let (added, own) = (ours.client.median(), ours.own.median());
-            let ratios = [
-                sdk.map(|sdk| added / sdk),
-                sdk.map(|sdk| (added + own) / sdk),
-                peer.map(|peer| added / peer.client.median()),
-                peer.map(|peer| own / peer.own.median()),
-            ];
-            let show = |ratio: Option<f64>| {
-                ratio
-                    .filter(|_| ours.right == ours.calls)
-                    .map_or(String::new(), |ratio| format!("{ratio:.2}"))
-            };
-            print_row(once(workload.name.to_owned()).chain(ratios.map(show)));
+            let sdks = added.clone().filter(is_sdk).map(|index| &row[index]).filter(|cell| cell.is_right());
+            let (ours, better) = (&row[1], sdks.map(|cell| cell.client.median()).reduce(f64::min));
+            if let Some(sdk) = better.filter(|_| ours.is_right()) {
+                let costs = [ours.client.median(), ours.client.median() + ours.own.median()];
+                print_row(
+                    once(workload.name.to_owned()).chain(costs.map(|cost| format!("{:.2}", cost / sdk))),
+                );
+            }
         }
     }
 }
 
 impl Cell {
+    fn is_right(&self) -> bool {
+        self.right == self.calls
+    }
+
     /// A figure does not count unless every call was right. It is still a lower bound.
     fn show(&self, samples: &Samples) -> String {
         match self.calls - self.right {

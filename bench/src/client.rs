@@ -62,12 +62,11 @@ impl Client {
         Ok(command)
     }
 
-    /// The baseline first. The SDKs are Python libraries, and AgentSight by default probes only a shared libssl.
+    /// The baseline first. The SDKs are Python libraries.
     pub fn observers(self) -> &'static [Observer] {
-        use Observer::{AgentSight, Nothing, OpenInference, OpenLLMetry, Run, Tap};
+        use Observer::{Nothing, OpenInference, OpenLLMetry, Run, Tap};
         match self {
-            Self::Python => &[Nothing, Run, OpenLLMetry, OpenInference, AgentSight],
-            Self::C => &[Nothing, Run, AgentSight],
+            Self::Python => &[Nothing, Run, OpenLLMetry, OpenInference],
             Self::Plain => &[Nothing, Run, Tap],
             _ => &[Nothing, Run],
         }

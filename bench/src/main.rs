@@ -1,6 +1,5 @@
 //! Measures overhear beside its peers, and prints Markdown tables. docs/performance.md explains the method.
 
-mod agentsight;
 mod calls;
 mod client;
 mod files;
@@ -17,8 +16,6 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use overhear_tests::in_private_network;
 
-use crate::rig::Observer;
-
 /// Measure overhear beside its peers
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
@@ -28,18 +25,11 @@ pub struct Args {
     /// How many times each case runs, with fresh processes
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Leave out a peer, which then need not be installed
-    #[arg(long, value_name = "PEER", value_parser = ["OpenLLMetry", "OpenInference", "AgentSight"])]
-    without: Vec<String>,
 }
 
 impl Args {
     fn selects(&self, case: &str) -> bool {
         self.filters.is_empty() || self.filters.iter().any(|filter| case.contains(filter))
-    }
-
-    fn includes(&self, observer: Observer) -> bool {
-        !self.without.contains(&observer.to_string())
     }
 }
 

@@ -2,21 +2,17 @@
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
+use std::fs;
 use std::ops::Range;
-use std::process::Command;
-use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use overhear_tests::{
-    Entry, Mock, Process, Receiver, Span, Value, descendants, overhear, overhear_pids, wrap,
-};
+use overhear_tests::{Entry, Mock, Process, Receiver, Span, Value, overhear, overhear_pids, wrap};
 use tempfile::NamedTempFile;
 
 use crate::client::Client;
+use crate::usage;
 use crate::workload::{WARM_UP, Workload};
-use crate::{agentsight, usage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Observer {
@@ -25,20 +21,19 @@ pub enum Observer {
     Tap,
     OpenLLMetry,
     OpenInference,
-    AgentSight,
 }
 
 pub struct Rig {
     pub observer: Observer,
     pub client_pid: u32,
-    /// The observer's processes.
+    /// overhear's processes, if any.
     pub own_pids: Vec<u32>,
     /// Calls so far.
     pub served: usize,
     pub mock: Mock,
     /// The client, or the `overhear run` around it.
     process: Process,
-    daemon: Option<Process>,
+    tap: Option<Process>,
     receiver: Receiver,
     batch: u32,
 }
@@ -53,7 +48,7 @@ impl Rig {
         let receiver = Receiver::start()?;
         let mut command = client.command()?;
         command.envs(if client == Client::Plain { mock.plain_env() } else { mock.env() });
-        let mut daemon = None;
+        let mut tap = None;
         match observer {
             Observer::Nothing => {}
             Observer::Run => {
@@ -63,14 +58,21 @@ impl Rig {
             Observer::Tap => {
                 let filter = format!("port {}", mock.address().port());
                 let arguments = ["tap", "--quiet", "--otlp", &receiver.url(), "-i", "lo", &filter];
-                daemon.insert(Process::start(overhear().args(arguments))?).wait_for("listening")?;
+                tap.insert(Process::start(overhear().args(arguments))?).wait_for("listening")?;
             }
             Observer::OpenLLMetry | Observer::OpenInference => {
                 command.arg(observer.to_string()).env("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url());
             }
-            Observer::AgentSight => daemon = Some(agentsight::start(&receiver.url(), &mut command)?),
         }
-        Self::warm_up(observer, command, mock, receiver, daemon)
+        let mut process = Process::start(&mut command)?;
+        process.wait_for("started.")?;
+        let client_pid = process.stdout().split(' ').next().context("no pid")?.parse()?;
+        let own_pids = overhear_pids(tap.as_ref().unwrap_or(&process).pid());
+        let mut rig =
+            Self { observer, client_pid, own_pids, served: 0, mock, process, tap, receiver, batch: 0 };
+        rig.batch(&WARM_UP, &WARM_UP.requests(0))?;
+        usage::settle(&rig.own_pids)?;
+        Ok(rig)
     }
 
     /// Runs one batch, and returns the client's CPU milliseconds for each of its calls.
@@ -92,8 +94,8 @@ impl Rig {
     /// Ends everything, and compares the spans with the mock's ledger.
     pub fn finish(mut self) -> Result<Verdicts> {
         usage::settle(&self.own_pids)?;
-        self.process.wait()?.success()?;
-        if let Some(tap) = self.daemon.as_mut().filter(|_| self.observer == Observer::Tap) {
+        eprint!("{}", self.process.wait()?.success()?.stderr);
+        if let Some(tap) = &mut self.tap {
             tap.signal(Signal::SIGTERM as i32);
             tap.wait()?.success()?;
         }
@@ -105,30 +107,6 @@ impl Rig {
             _ => by_tokens,
         };
         Ok(Verdicts(judge(&spans, &ledger.calls)))
-    }
-
-    fn warm_up(
-        observer: Observer,
-        mut command: Command,
-        mock: Mock,
-        receiver: Receiver,
-        daemon: Option<Process>,
-    ) -> Result<Self> {
-        let mut process = Process::start(&mut command)?;
-        process.wait_for("started.")?;
-        let client_pid = process.stdout().split(' ').next().context("no pid")?.parse()?;
-        let root = daemon.as_ref().unwrap_or(&process).pid();
-        let own_pids = match observer {
-            Observer::AgentSight => descendants(root),
-            _ => overhear_pids(root),
-        };
-        let mut rig =
-            Self { observer, client_pid, own_pids, served: 0, mock, process, daemon, receiver, batch: 0 };
-        // AgentSight does not say when its last probe is in place.
-        thread::sleep(Duration::from_millis(if observer == Observer::AgentSight { 500 } else { 0 }));
-        rig.batch(&WARM_UP, &WARM_UP.requests(0))?;
-        usage::settle(&rig.own_pids)?;
-        Ok(rig)
     }
 }
 
@@ -154,8 +132,12 @@ pub fn by_id(spans: &[Span], calls: &[Entry]) -> Vec<bool> {
     spans.iter().for_each(|span| {
         found.entry(span["gen_ai.response.id"].as_str().map(str::to_owned)).or_default().push(span)
     });
-    let of = |call: &Entry| found.get(&call.id).map(Vec::as_slice);
-    calls.iter().map(|call| matches!(of(call), Some([span]) if span.difference(call).is_none())).collect()
+    let fault = |call: &Entry| match found.get(&call.id).map_or(&[][..], Vec::as_slice) {
+        [span] => span.difference(call),
+        spans => Some(format!("it has {} spans", spans.len())),
+    };
+    calls.iter().filter_map(fault).take(5).for_each(|fault| eprintln!("A call is not right: {fault}"));
+    calls.iter().map(|call| fault(call).is_none()).collect()
 }
 
 /// For the peers, whose attributes differ: some span with the call's input and output tokens, which no other call took.
