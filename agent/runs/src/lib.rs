@@ -51,7 +51,7 @@ impl Runs {
         // Each part has a cap, and the runs get what the others leave.
         let memory = limits.runs_memory();
         Self {
-            calls: Calls::new(&config.settings, memory / 2, memory / 16),
+            calls: Calls::new(&config.settings, memory / 4 * 3, memory / 16),
             mcp: McpCalls::new(memory / 8),
             tree: Tree::new(&config.settings, Output::new(&config), memory, health),
         }

@@ -64,3 +64,12 @@ fn ten_thousand_open_runs_fit_and_more_stay_within_the_limit() {
     assert!(sim.health.runs_evicted.get() > 0);
     assert!(all < Limits::default().runs_memory() as i64, "{all}");
 }
+
+#[test]
+fn ten_thousand_calls_can_be_in_flight() {
+    let mut sim = Sim::new();
+    let calls: Vec<_> = (0..10_000).map(|n| sim.request(Chat::new("a", &n.to_string()).call())).collect();
+    assert_eq!(sim.runs.pending().len(), 10_000);
+    calls.into_iter().rev().for_each(|call| drop(sim.finish(call, &text("Done"))));
+    assert_eq!((sim.spans.len(), sim.health.runs_evicted.get()), (10_000, 0));
+}
