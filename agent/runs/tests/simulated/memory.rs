@@ -71,5 +71,6 @@ fn ten_thousand_calls_can_be_in_flight() {
     let calls: Vec<_> = (0..10_000).map(|n| sim.request(Chat::new("a", &n.to_string()).call())).collect();
     assert_eq!(sim.runs.pending().len(), 10_000);
     calls.into_iter().rev().for_each(|call| drop(sim.finish(call, &text("Done"))));
-    assert_eq!((sim.spans.len(), sim.health.runs_evicted.get()), (10_000, 0));
+    // Each is a run with one call.
+    assert_eq!((sim.spans.len(), sim.health.runs_evicted.get()), (20_000, 0));
 }
