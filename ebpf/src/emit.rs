@@ -4,9 +4,11 @@ use core::arch::asm;
 use core::ffi::c_void;
 use core::ptr;
 
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helpers;
 use overhear_ebpf_common::{Notice, Record, SkipSlot, Source, Span, Stream, Tally};
 
+use crate::config;
 use crate::kernel::now;
 use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
 
@@ -108,11 +110,16 @@ pub fn reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Rec
     Some(record)
 }
 
-/// Wakes the reader only if it has caught up.
+/// The reader comes by on a timer. Waking it costs the program more than a probe does, so that is
+/// only for a ring that is filling.
 #[inline(always)]
 pub fn submit(record: &'static mut Record) {
+    let ring = ptr::from_ref(&RECORDS).cast_mut().cast();
+    // SAFETY: it is a ring buffer.
+    let waiting = unsafe { helpers::bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) };
+    let flags = if waiting >= config!(wake_at).into() { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     // SAFETY: only `reserve` makes such a reference.
-    unsafe { helpers::bpf_ringbuf_submit(ptr::from_mut(record).cast(), 0) };
+    unsafe { helpers::bpf_ringbuf_submit(ptr::from_mut(record).cast(), flags.into()) };
 }
 
 /// Copies the start of `span` into a reservation of at least `MIN` bytes.

@@ -25,9 +25,11 @@ use crate::shared::{Counters, Skips};
 use crate::streams::Streams;
 use crate::{Error, prober};
 
-/// While we sleep outside `poll`, the observed program pays for no wake-ups, and we work in batches.
-const NAP: Duration = Duration::from_millis(4);
-const TICK_MS: u16 = 500;
+/// The kernel wakes us only when the ring is filling, so we come by this often, and work in batches.
+const BUSY_MS: u16 = 50;
+const IDLE_MS: u16 = 250;
+/// With bytes in the ring `poll` returns at once, so without this a trickle would be read record by record.
+const NAP: Duration = Duration::from_micros(500);
 /// How long the probing process gets to answer once capture runs.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How far the wall clock must step before timestamps follow it.
@@ -115,13 +117,15 @@ impl Capture {
     /// Yields what has come, then waits a moment for more. Returns early if `interrupt` is readable.
     pub fn turn(&mut self, interrupt: BorrowedFd<'_>, sink: &mut impl ChunkSink) {
         let filled = self.drain(sink);
-        if filled > 0 && filled < self.ring.size() / 16 {
-            // A smaller ring is full sooner.
-            thread::sleep(NAP.mul_f64((self.ring.size() as f64 / f64::from(16 << 20)).min(1.0)));
+        if filled > 0 && filled < self.ring.size() / 64 && !self.ring.is_empty() {
+            thread::sleep(NAP);
         }
         let mut sources = [interrupt, self.ring.as_fd(), self.prober.channel.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut sources[..if self.prober.gone { 2 } else { 3 }], TICK_MS);
+        let _ = poll(
+            &mut sources[..if self.prober.gone { 2 } else { 3 }],
+            if filled > 0 { BUSY_MS } else { IDLE_MS },
+        );
         let mut spoke = sources[2].any() == Some(true);
         while !self.prober.gone && (std::mem::take(&mut spoke) || self.prober.channel.has_buffered()) {
             self.prober.receive();

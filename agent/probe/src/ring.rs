@@ -35,12 +35,14 @@ impl Ring {
         self.size
     }
 
+    pub fn is_empty(&self) -> bool {
+        let (consumer, producer) = self.positions();
+        consumer.load(Acquire) == producer.load(Acquire)
+    }
+
     /// Hands over the entries that were there when it began. Returns the bytes that those took.
     pub fn drain(&mut self, mut take: impl FnMut(&[u8])) -> usize {
-        // SAFETY: each mapping starts with a position that is only accessed atomically.
-        let (consumer, producer) = unsafe {
-            (&*self.consumer.as_ptr().cast::<AtomicUsize>(), &*self.producer.as_ptr().cast::<AtomicUsize>())
-        };
+        let (consumer, producer) = self.positions();
         let (start, end) = (consumer.load(Acquire), producer.load(Acquire));
         let mut position = start;
         while position != end {
@@ -61,6 +63,13 @@ impl Ring {
         }
         // With those still being written: `poll` reports them, and the caller must not spin.
         end - start
+    }
+
+    fn positions(&self) -> (&AtomicUsize, &AtomicUsize) {
+        // SAFETY: each mapping starts with a position that is only accessed atomically.
+        unsafe {
+            (&*self.consumer.as_ptr().cast::<AtomicUsize>(), &*self.producer.as_ptr().cast::<AtomicUsize>())
+        }
     }
 }
 

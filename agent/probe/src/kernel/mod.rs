@@ -57,6 +57,7 @@ impl Kernel {
             pid_namespace: namespace,
             flags,
             pids_controller: pids_controller.unwrap_or(0),
+            wake_at: setup.ring_size / 64,
             offsets,
         };
         raise_limits();
