@@ -58,7 +58,8 @@ impl Client {
             }
         };
         let mut command = Command::new(program);
-        command.args(argument).env("DO_NOT_TRACK", "1");
+        // Bun would queue all but 256 requests.
+        command.args(argument).env("DO_NOT_TRACK", "1").env("BUN_CONFIG_MAX_HTTP_REQUESTS", "4096");
         Ok(command)
     }
 

@@ -94,7 +94,10 @@ impl Rig {
     /// Ends everything, and compares the spans with the mock's ledger.
     pub fn finish(mut self) -> Result<Verdicts> {
         usage::settle(&self.own_pids)?;
-        eprint!("{}", self.process.wait()?.success()?.stderr);
+        let warnings = self.process.wait()?.success()?.stderr;
+        if self.observer == Observer::Run {
+            eprint!("{warnings}");
+        }
         if let Some(tap) = &mut self.tap {
             tap.signal(Signal::SIGTERM as i32);
             tap.wait()?.success()?;
