@@ -48,10 +48,14 @@ impl CommandExt for Command {
     }
 
     fn start(&mut self) -> Result<Running> {
-        // SAFETY: `prctl` is async-signal-safe, and this request takes no pointer and cannot fail.
+        // SAFETY: both calls are async-signal-safe, take no pointer and cannot fail.
         unsafe {
             self.pre_exec(|| {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                // Tests that run as a background job would pass these on as ignored.
+                for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
                 Ok(())
             })
         };
