@@ -1,6 +1,7 @@
 //! The Responses and Realtime APIs over WebSocket, where each response is a call.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use overhear_model::http::{Ending, HttpEventKind, Incomplete, Interest, Part};
 use overhear_model::time::Time;
@@ -12,6 +13,9 @@ use crate::json::{Json, Tape};
 use crate::prompt::Prompt;
 
 const MAX_OPEN: usize = 256;
+/// How long, and for how many bytes, a response waits for the request that it overtook.
+const EARLY_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_EARLY: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -33,6 +37,11 @@ pub struct Socket {
     last_response: Option<String>,
     /// Why a request may have been missed.
     missed: Option<Incomplete>,
+    /// A write is reported when it returns, and by then another thread may have read its answer.
+    early: Vec<(Time, Vec<u8>)>,
+    early_bytes: usize,
+    /// The client's last message was a steer, after which the server starts a response by itself.
+    steered: bool,
 }
 
 struct Open {
@@ -83,10 +92,40 @@ impl Socket {
             items: None,
             last_response: None,
             missed: (!path_known).then_some(Incomplete::BytesLost),
+            early: Vec::new(),
+            early_bytes: 0,
+            steered: false,
         })
     }
 
     pub fn event(
+        &mut self,
+        context: &mut Context,
+        tape: &mut Tape,
+        kind: HttpEventKind<'_>,
+        time: Time,
+    ) -> Interest {
+        let Some(&(first, _)) = self.early.first() else { return self.take(context, tape, kind, time) };
+        match kind {
+            HttpEventKind::Message { part: Part::Response, data, .. }
+                if time.since(first) < EARLY_PATIENCE && self.early_bytes + data.len() < MAX_EARLY =>
+            {
+                self.keep(data, time);
+                Interest::Keep
+            }
+            HttpEventKind::Message { part: Part::Request, .. } if time < first => {
+                let interest = self.take(context, tape, kind, time);
+                self.replay(context, tape);
+                interest
+            }
+            _ => {
+                self.replay(context, tape);
+                self.take(context, tape, kind, time)
+            }
+        }
+    }
+
+    fn take(
         &mut self,
         context: &mut Context,
         tape: &mut Tape,
@@ -107,6 +146,7 @@ impl Socket {
             }
             HttpEventKind::Message { part, data, .. } => match tape.parse(data, context.limits.nesting) {
                 Ok(message) if part == Part::Request => self.client(context, message, time),
+                Ok(message) if self.is_early(message) => self.keep(data, time),
                 Ok(message) => self.server(context, message, time),
                 Err(_) if !data.starts_with(b"{") => {}
                 Err(cause) => self.lose(context, part, cause, time),
@@ -137,11 +177,38 @@ impl Socket {
             self.open.iter().map(|open| size_of::<Open>() + open.call.as_ref().map_or(0, ModelCall::size));
         size_of::<Self>()
             + self.session.len()
+            + self.early_bytes
             + self.items.as_ref().map_or(0, |items| items.size())
             + calls.sum::<usize>()
     }
 
+    /// Whether a response begins that nothing explains: no request, steer or loss.
+    fn is_early(&self, message: Json<'_>) -> bool {
+        self.kind == Kind::Responses
+            && self.open.is_empty()
+            && self.missed.is_none()
+            && !self.steered
+            && message.word("type") == b"response.created"
+    }
+
+    fn keep(&mut self, data: &[u8], time: Time) {
+        self.early_bytes += size_of::<(Time, Vec<u8>)>() + data.len();
+        self.early.push((time, data.to_vec()));
+    }
+
+    fn replay(&mut self, context: &mut Context, tape: &mut Tape) {
+        self.early_bytes = 0;
+        for (time, data) in std::mem::take(&mut self.early) {
+            match tape.parse(&data, context.limits.nesting) {
+                Ok(message) => self.server(context, message, time),
+                Err(_) if !data.starts_with(b"{") => {}
+                Err(cause) => self.lose(context, Part::Response, cause, time),
+            }
+        }
+    }
+
     fn client(&mut self, context: &mut Context, message: Json<'_>, time: Time) {
+        self.steered = message.word("type").starts_with(b"response.steer");
         match (message.word("type"), self.kind) {
             (b"response.create", Kind::Responses) => {
                 self.begin(context, message, message.get("stream_id"), time)

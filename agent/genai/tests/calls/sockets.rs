@@ -159,3 +159,24 @@ fn the_end_of_an_unknown_response_keeps_its_usage_to_itself() {
         gap.into_iter().chain([completed("r2", None, 2), created("r3", None), completed("r3", None, 3)]);
     assert_eq!(summary(&socket(RESPONSES, steps)), ["a r1 - bytes_lost", "- r2 2 bytes_lost", "c r3 3 -"]);
 }
+
+#[test]
+fn a_response_that_overtakes_its_request_still_gets_it() {
+    let mut rig = Rig::new(config());
+    let script =
+        open("GET", RESPONSES).header("Upgrade", "websocket").then([Step::Response(101, Vec::new())]);
+    let (id, _) = rig.play(&script);
+    let write_began = rig.now;
+    for step in [server(json!({"type": "keepalive"})), created("r1", None), completed("r1", None, 4)] {
+        rig.step(id, &step);
+    }
+    let now = std::mem::replace(&mut rig.now, write_began);
+    rig.step(id, &create("a", None));
+    rig.now = now;
+    for step in
+        [create("b", None), created("r2", None), completed("r2", None, 5), Step::Finish(Ending::Cancelled)]
+    {
+        rig.step(id, &step);
+    }
+    assert_eq!(summary(&rig.finished()), ["a r1 4 -", "b r2 5 -"]);
+}
