@@ -41,7 +41,8 @@ pub fn main(args: Args) -> Result<()> {
 }
 
 fn rust() -> Result<()> {
-    packages::install(packages::BUILD)?;
+    // libFuzzer is C++.
+    packages::install(packages::BUILD.into_iter().chain(["g++"]))?;
     // These may lie outside the workspace.
     for manifest in files(&["Cargo.toml", "fuzz/Cargo.toml"])? {
         cargo("fmt").args(["--all", "--check", "--manifest-path", &manifest]).run()?;
@@ -49,7 +50,9 @@ fn rust() -> Result<()> {
     cargo("clippy")
         .args(["--workspace", "--all-targets", "--features=overhear-tests/suites", "--keep-going"])
         .args(["--", "--deny", "warnings"])
-        .run()
+        .run()?;
+    let fuzz = ["--manifest-path=fuzz/Cargo.toml", "--target-dir=target", "--all-targets"];
+    cargo("clippy").args(fuzz).args(["--", "--deny", "warnings"]).run()
 }
 
 fn python() -> Result<()> {
