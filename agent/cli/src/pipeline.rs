@@ -99,15 +99,19 @@ impl Pipeline {
         let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
         let home = user.map(|user| user.dir).or_else(env::home_dir);
         let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
+        let is_live = matches!(mode, Mode::Live);
+        // Before the exporter starts, which would add its own complaint.
+        if !is_live {
+            overhear_export::check(&settings.export)?;
+        }
         let exporter = Exporter::start(&settings.export, key, limits, health.clone())?;
-        match (overhear_export::check(&settings.export), &mode) {
-            (Err(error), Mode::Live) => tracing::warn!("{error}"),
-            (checked, _) => checked?,
+        if is_live && let Err(error) = overhear_export::check(&settings.export) {
+            tracing::warn!("{error}");
         }
         let (content, providers) = (exporter.wants_content(), settings.providers.clone());
         let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
         Ok(Self {
-            flush: if matches!(mode, Mode::Live) { LIVE_FLUSH } else { FLUSH },
+            flush: if is_live { LIVE_FLUSH } else { FLUSH },
             wire: Wire::new(limits, health.clone()),
             naming: Naming {
                 genai: Genai::new(
