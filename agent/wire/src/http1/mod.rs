@@ -196,7 +196,11 @@ impl Http1 {
         match self.exchange(part) {
             Some(_) if content.is_empty() => {}
             Some(exchange) => exchange.data(part, content, cx),
-            None if until_close => return Flow::Switch(Protocol::Over),
+            None if until_close => {
+                // No answer can follow this one.
+                self.pairing.finish_all(Ending::ConnectionClosed, cx);
+                return Flow::Switch(Protocol::Over);
+            }
             None => self.half(direction).unwanted += content.len() as u64,
         }
         if done {

@@ -185,3 +185,11 @@ fn a_process_that_speaks_no_json_rpc_is_dropped() {
         [Skip::Connection]
     );
 }
+
+#[test]
+fn a_call_pipelined_behind_an_endless_download_is_finished() {
+    let mut session = Session::new();
+    session.request(get("/ignore")).request(get("/call")).response("HTTP/1.1 200 OK\r\n\r\nunwanted");
+    let endings: Vec<_> = session.seen().iter().map(|seen| seen.ending).collect();
+    assert_eq!(endings, [Some(overhear_model::http::Ending::ConnectionClosed)]);
+}
