@@ -142,6 +142,7 @@ impl Socket {
         }
         match kind {
             HttpEventKind::Response(response) if response.status.is_some_and(|status| status >= 300) => {
+                self.open.drain(..).for_each(|open| open.finish(context, Ending::ConnectionClosed, time));
                 return Interest::Ignore;
             }
             HttpEventKind::Message { part, data, .. } => match tape.parse(data, context.limits.nesting) {

@@ -180,3 +180,9 @@ fn a_response_that_overtakes_its_request_still_gets_it() {
     }
     assert_eq!(summary(&rig.finished()), ["a r1 4 -", "b r2 5 -"]);
 }
+
+#[test]
+fn a_refusal_ends_the_calls_that_have_begun() {
+    let calls = socket(RESPONSES, [create("a", None), Step::Response(429, Vec::new())]);
+    assert_eq!(summary(&calls), ["a - - connection_closed"]);
+}
