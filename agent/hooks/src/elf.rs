@@ -176,7 +176,12 @@ impl<'a> Image<'a> {
     /// The function, or the cold part of one, that the unwind tables place around `address`.
     pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
         let Unwind { bases, header, frames } = self.unwind.as_ref()?;
-        let entry = header.table()?.fde_for_address(frames, bases, address, gimli::EhFrame::cie_from_offset);
+        let table = header.table()?;
+        // gimli subtracts these unchecked.
+        if table.lookup(address, bases).ok()?.direct().ok()? < header.eh_frame_ptr().direct().ok()? {
+            return None;
+        }
+        let entry = table.fde_for_address(frames, bases, address, gimli::EhFrame::cie_from_offset);
         entry.ok().map(|entry| entry.initial_address()..entry.end_address())
     }
 
