@@ -282,7 +282,9 @@ struct Unwind<'a> {
 impl<'a> Unwind<'a> {
     fn parse(image: &Image<'a>, address: u64) -> Option<Self> {
         let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(address);
-        let header = gimli::EhFrameHdr::new(image.data_at(address)?, gimli::LittleEndian);
+        // Linkers write the count in 32 bits. A wider one can overflow in gimli.
+        let bytes = image.data_at(address).filter(|bytes| bytes.get(2) == Some(&gimli::DW_EH_PE_udata4.0))?;
+        let header = gimli::EhFrameHdr::new(bytes, gimli::LittleEndian);
         let header = header.parse(&bases, 8).ok()?;
         let start = header.eh_frame_ptr().direct().ok()?;
         let frames = gimli::EhFrame::new(image.data_at(start)?, gimli::LittleEndian);
