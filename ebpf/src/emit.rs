@@ -12,15 +12,10 @@ use crate::config;
 use crate::kernel::now;
 use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
 
-/// A reservation's size must be constant, so it is a power of two between these.
-const SMALLEST_PIECE: u64 = 256;
 const LARGEST_PIECE: u64 = 1 << 20;
 
 /// Where bytes come from.
 pub trait Origin: Copy {
-    /// How many pieces one copy may take. The verifier's work grows with it.
-    const PIECES: usize;
-
     /// # Safety
     /// `to` has room for `len` bytes.
     unsafe fn load(self, at: u64, to: *mut c_void, len: u32) -> bool;
@@ -28,42 +23,67 @@ pub trait Origin: Copy {
 
 /// The current process's memory.
 #[derive(Clone, Copy)]
-pub struct Memory<const PIECES: usize>;
+struct Memory;
 
-impl<const PIECES: usize> Origin for Memory<PIECES> {
-    const PIECES: usize = PIECES;
-
+impl Origin for Memory {
     unsafe fn load(self, at: u64, to: *mut c_void, len: u32) -> bool {
         // SAFETY: the helper checks the source, and the caller the destination.
         unsafe { helpers::bpf_probe_read_user(to, len, at as _) == 0 }
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+enum Outcome {
+    Copied,
+    NoRoom,
+    Unreadable,
+}
+
 /// Copies a stream's next bytes from the process's memory.
-pub fn append<const PIECES: usize>(stream: &mut Stream, direction: u16, span: &mut Span) {
+pub fn append<const PIECES: usize, const STEP: u32>(stream: &mut Stream, direction: u16, span: &mut Span) {
     let end = &mut stream.offsets[usize::from(direction & 1)];
     span.offset = *end;
     *end += span.len;
-    copy(stream, direction, span, u64::MAX, Memory::<PIECES>);
+    copy::<PIECES, STEP>(stream, direction, span, u64::MAX, Memory);
 }
 
 /// Copies what is not skipped, and counts what is lost. Bytes from `floor` on may still come.
+///
+/// It takes at most `PIECES` reservations, whose sizes are `STEP` doublings apart. The verifier goes
+/// through each piece and each size, and `overhear run` waits for that.
 #[inline(never)]
-pub fn copy<O: Origin>(stream: &mut Stream, direction: u16, span: &mut Span, floor: u64, origin: O) {
+pub fn copy<const PIECES: usize, const STEP: u32>(
+    stream: &mut Stream,
+    direction: u16,
+    span: &mut Span,
+    floor: u64,
+    origin: impl Origin,
+) {
     let skipped = skipped(stream, direction, span);
     advance(span, skipped);
-    for _ in 1..O::PIECES {
-        if volatile(&span.len) <= LARGEST_PIECE {
+    let mut outcome = Outcome::Copied;
+    for _ in 1..PIECES {
+        if volatile(&span.len) <= LARGEST_PIECE || outcome != Outcome::Copied {
             break;
         }
-        piece::<O, LARGEST_PIECE>(stream, direction, span, floor, origin);
+        outcome = piece::<LARGEST_PIECE>(stream, direction, span, floor, origin);
     }
-    if volatile(&span.len) != 0 {
-        piece::<O, SMALLEST_PIECE>(stream, direction, span, floor, origin);
+    // A reservation's size must be a constant, and a verifier that merges paths sees one only in a function of its own.
+    macro_rules! smallest_that_fits {
+        ($($bits:literal)*) => {
+            match volatile(&span.len) {
+                0 => return,
+                _ if outcome != Outcome::Copied => outcome,
+                $(len if $bits % STEP == 0 && len <= 1 << $bits => {
+                    piece::<{ 1 << $bits }>(stream, direction, span, floor, origin)
+                })*
+                _ => piece::<LARGEST_PIECE>(stream, direction, span, floor, origin),
+            }
+        };
     }
-    if volatile(&span.len) != 0 {
-        lose(stream, direction, span, span.len);
-    }
+    let last = smallest_that_fits!(8 9 10 11 12 13 14 15 16 17 18 19);
+    lose_rest(stream, direction, last, span);
 }
 
 /// Sends a record without bytes.
@@ -97,14 +117,19 @@ pub fn notice(kind: u32, pid: u32, process: u64, value: u64, code_pages: u64) ->
 /// Reserves a record with `room` bytes after it, which must then be submitted.
 #[inline(always)]
 pub fn reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Record> {
+    let record = try_reserve(source, kind, room);
+    if record.is_none() {
+        count(Tally::RingEventsLost, 1);
+    }
+    record
+}
+
+#[inline(always)]
+fn try_reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Record> {
     let ring = ptr::from_ref(&RECORDS).cast_mut().cast();
     // SAFETY: the reservation is aligned, large enough, and ours until it is submitted.
     let record = unsafe {
-        helpers::bpf_ringbuf_reserve(ring, size_of::<Record>() as u64 + room, 0).cast::<Record>().as_mut()
-    };
-    let Some(record) = record else {
-        count(Tally::RingEventsLost, 1);
-        return None;
+        helpers::bpf_ringbuf_reserve(ring, size_of::<Record>() as u64 + room, 0).cast::<Record>().as_mut()?
     };
     (record.source, record.kind, record.other_lost) = (*source, kind, 0);
     Some(record)
@@ -122,38 +147,32 @@ pub fn submit(record: &'static mut Record) {
     unsafe { helpers::bpf_ringbuf_submit(ptr::from_mut(record).cast(), flags.into()) };
 }
 
-/// Copies the start of `span` into a reservation of at least `MIN` bytes.
+/// Copies the start of `span` into a reservation of `ROOM` bytes.
 #[inline(never)]
-fn piece<O: Origin, const MIN: u64>(
-    stream: &mut Stream,
+fn piece<const ROOM: u64>(
+    stream: &Stream,
     direction: u16,
     span: &mut Span,
     floor: u64,
-    origin: O,
-) {
-    let len = opaque(span.len.min(LARGEST_PIECE));
-    let mut room = MIN;
-    while room < LARGEST_PIECE && room < len {
-        room *= 2;
-    }
-    let Some(record) = reserve(&stream.source, Record::DATA, room) else {
-        return lose(stream, direction, span, len);
+    origin: impl Origin,
+) -> Outcome {
+    let Some(record) = try_reserve(&stream.source, Record::DATA, ROOM) else {
+        return Outcome::NoRoom;
     };
+    // The verifier must see the bounds on the very register that the helper gets.
+    let len = (opaque(span.len.min(ROOM) - 1) & (ROOM - 1)) + 1;
     record.other_lost = stream.lost[usize::from(direction & 1 ^ 1)];
     (record.time, record.offset, record.floor) = (span.time, span.offset, floor.min(span.offset));
     (record.len, record.direction) = (len as u32, direction);
-    // The verifier must see the bounds on the very register that the helper gets.
-    let last = opaque(len.wrapping_sub(1));
-    // SAFETY: the reservation has `room` bytes after the record.
-    if last >= room || !unsafe { origin.load(span.at, ptr::from_mut(record).add(1).cast(), last as u32 + 1) }
-    {
-        // The empty record still tells the reader how far the stream has come.
-        count(Tally::UnreadableBytesLost, record.len.into());
-        record.offset += u64::from(record.len);
-        (record.floor, record.len) = (record.offset, 0);
+    // SAFETY: the reservation has `ROOM` bytes after the record.
+    if !unsafe { origin.load(span.at, ptr::from_mut(record).add(1).cast(), len as u32) } {
+        // SAFETY: it is a reservation, and is not used again.
+        unsafe { helpers::bpf_ringbuf_discard(ptr::from_mut(record).cast(), BPF_RB_NO_WAKEUP.into()) };
+        return Outcome::Unreadable;
     }
     submit(record);
     advance(span, len);
+    Outcome::Copied
 }
 
 /// How many of the span's first bytes the parsing side does not want.
@@ -173,10 +192,19 @@ fn skipped(stream: &Stream, direction: u16, span: &Span) -> u64 {
 }
 
 #[inline(never)]
-fn lose(stream: &mut Stream, direction: u16, span: &mut Span, len: u64) {
-    advance(span, len);
-    stream.lost[usize::from(direction & 1)] = span.offset;
-    count(Tally::RingBytesLost, len);
+fn lose_rest(stream: &mut Stream, direction: u16, last: Outcome, span: &Span) {
+    if span.len == 0 {
+        return;
+    }
+    let end = span.offset + span.len;
+    if last == Outcome::Unreadable {
+        count(Tally::UnreadableBytesLost, span.len);
+        // An empty record still tells the reader how far the stream has come.
+        return mark(&stream.source, Record::DATA, direction, end, end);
+    }
+    stream.lost[usize::from(direction & 1)] = end;
+    count(Tally::RingBytesLost, span.len);
+    count(Tally::RingEventsLost, 1);
 }
 
 fn advance(span: &mut Span, len: u64) {

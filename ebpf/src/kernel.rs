@@ -1,11 +1,13 @@
 //! Reads of kernel structures, at the offsets that the loader found. A failed read gives zero.
 
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+
 use aya_ebpf::bindings::bpf_sock;
 use aya_ebpf::helpers::generated as helpers;
 use overhear_ebpf_common::Config;
 
 use crate::config;
-use crate::maps::zeroed;
 
 /// How deep overhear's own PID namespace may be.
 const PID_LEVELS: u32 = 8;
@@ -80,19 +82,27 @@ pub fn socket_inode(pointer: *const *mut bpf_sock) -> u64 {
 }
 
 pub fn read<T: Copy>(base: u64, offset: u32) -> T {
-    let mut value: T = zeroed();
     let address = base.wrapping_add(offset.into());
-    // SAFETY: the helper checks the source, and the destination has the size given.
-    unsafe { helpers::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address as _) };
-    value
+    // SAFETY: the helper checks the source, and fills the destination, with zeros if it fails.
+    unsafe { filled(|to, len| helpers::bpf_probe_read_kernel(to, len, address as _)) }
 }
 
 /// The same from the current process's memory.
 pub fn read_user<T: Copy>(address: u64) -> T {
-    let mut value: T = zeroed();
-    // SAFETY: the helper checks the source, and the destination has the size given.
-    unsafe { helpers::bpf_probe_read_user((&raw mut value).cast(), size_of::<T>() as u32, address as _) };
-    value
+    // SAFETY: as above.
+    unsafe { filled(|to, len| helpers::bpf_probe_read_user(to, len, address as _)) }
+}
+
+/// Zeroing the value first would be a loop over its bytes.
+///
+/// # Safety
+/// `fill` writes as many bytes as it is told to, and any bytes are a `T`.
+#[inline(always)]
+pub unsafe fn filled<T, R>(fill: impl FnOnce(*mut c_void, u32) -> R) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    fill(value.as_mut_ptr().cast(), size_of::<T>() as u32);
+    // SAFETY: the caller promises it.
+    unsafe { value.assume_init() }
 }
 
 pub fn now() -> u64 {

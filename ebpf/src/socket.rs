@@ -14,7 +14,7 @@ use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
 use overhear_ebpf_common::{Endpoints, Member, Notice, Record, Socket, Source, Span};
 
 use crate::emit::{self, Origin};
-use crate::kernel::{Task, now, random_id, socket_inode};
+use crate::kernel::{Task, filled, now, random_id, socket_inode};
 use crate::maps::{LISTENERS, SOCKETS, entry, zeroed};
 use crate::{hello, scope};
 
@@ -69,10 +69,8 @@ pub struct Packet(*mut __sk_buff);
 impl Packet {
     /// Zeros, if the packet is too short.
     fn bytes<const N: usize>(self, at: u32) -> [u8; N] {
-        let mut bytes = [0; N];
-        // SAFETY: the array has that many bytes.
-        unsafe { self.load(at.into(), bytes.as_mut_ptr().cast(), N as u32) };
-        bytes
+        // SAFETY: the helper fills all of the bytes, with zeros if it fails.
+        unsafe { filled(|to, len| self.load(at.into(), to, len)) }
     }
 
     pub fn socket_cookie(self) -> u64 {
@@ -82,9 +80,6 @@ impl Packet {
 }
 
 impl Origin for Packet {
-    /// The largest offloaded segment is 512 KiB.
-    const PIECES: usize = 1;
-
     unsafe fn load(self, at: u64, to: *mut c_void, len: u32) -> bool {
         // SAFETY: the helper checks the source, and the caller the destination.
         unsafe { helpers::bpf_skb_load_bytes(self.0.cast(), at as u32, to, len) == 0 }
@@ -202,7 +197,8 @@ fn copy(
     if segment.len != 0 && end > next {
         socket.stream.offsets[this] = if offset <= floor { end.max(floor) } else { floor };
         let mut span = Span { at: segment.payload.into(), len: segment.len.into(), offset, time: now() };
-        emit::copy(&mut socket.stream, direction, &mut span, floor, packet);
+        // The largest offloaded segment is 512 KiB, so one piece holds it.
+        emit::copy::<1, 1>(&mut socket.stream, direction, &mut span, floor, packet);
     }
     if segment.flags & RST != 0 {
         emit::close(&socket.stream, direction);

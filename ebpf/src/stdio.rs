@@ -14,6 +14,8 @@ use crate::{scope, tls};
 
 /// A blocking write can be far larger than its pipe: 16 MiB.
 const PIECES: usize = 16;
+/// These messages are few, so four sizes of reservation will do.
+const STEP: u32 = 4;
 const VECTORS: u64 = 4;
 
 #[raw_tracepoint]
@@ -50,7 +52,7 @@ fn observe(registers: u64, len: u64) -> Option<()> {
     let span = &mut tls::call(member)?.found.span;
     if !vectored {
         *span = Span { at, len, offset: 0, time };
-        emit::append::<PIECES>(&mut stdio.stream, direction, span);
+        emit::append::<PIECES, STEP>(&mut stdio.stream, direction, span);
         return None;
     }
     let end = stdio.stream.offsets[usize::from(direction)] + len;
@@ -58,7 +60,7 @@ fn observe(registers: u64, len: u64) -> Option<()> {
         let rest = end.saturating_sub(volatile(&stdio.stream.offsets[usize::from(direction)]));
         let [at, size]: [u64; 2] = read_user(at + index * 16);
         *span = Span { at, len: size.min(rest), offset: 0, time };
-        emit::append::<1>(&mut stdio.stream, direction, span);
+        emit::append::<1, STEP>(&mut stdio.stream, direction, span);
     }
     stdio.stream.offsets[usize::from(direction)] = end;
     None

@@ -112,7 +112,7 @@ fn transfer(member: &mut Member, found: &mut Found) {
         found.span.time = now();
     }
     if let Some(stream) = stream(member, found.connection) {
-        emit::append::<PIECES>(stream, found.direction as u16, &mut found.span);
+        emit::append::<PIECES, 1>(stream, found.direction as u16, &mut found.span);
     }
 }
 

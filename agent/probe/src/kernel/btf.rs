@@ -11,14 +11,19 @@ const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
+/// How deep unnamed members are looked into.
+const MAX_DEPTH: u32 = 4;
 
 /// The offsets, and the index of the `pids` controller if the kernel has one.
 pub fn layout() -> Result<(Offsets, Option<u32>), Error> {
-    let bytes = fs::read(PATH).map_err(Error::NoBtf)?;
-    let btf = Btf::parse(&bytes).ok_or_else(|| Error::Btf("known format".to_owned()))?;
+    layout_in(&fs::read(PATH).map_err(Error::NoBtf)?)
+}
+
+pub fn layout_in(bytes: &[u8]) -> Result<(Offsets, Option<u32>), Error> {
+    let btf = Btf::parse(bytes).ok_or_else(|| Error::Btf("known format".to_owned()))?;
     let find = |name: &str| btf.find(STRUCT, name).ok_or_else(|| Error::Btf(format!("struct {name}")));
     let field =
-        |of: Type<'_>, name: &str| btf.offset(of, name).ok_or_else(|| Error::Btf(format!("field {name}")));
+        |of: Type<'_>, name: &str| btf.offset(of, name, 0).ok_or_else(|| Error::Btf(format!("field {name}")));
     let (task, pid, upid, set) = (find("task_struct")?, find("pid")?, find("upid")?, find("css_set")?);
     let (state, cgroup, inode) = (find("cgroup_subsys_state")?, find("cgroup")?, find("inode")?);
     let offsets = Offsets {
@@ -58,13 +63,14 @@ pub fn layout() -> Result<(Offsets, Option<u32>), Error> {
 }
 
 struct Btf<'a> {
-    /// By id, less one.
+    /// Those with members or values, in the order of their ids.
     types: Vec<Type<'a>>,
     strings: &'a [u8],
 }
 
 #[derive(Clone, Copy)]
 struct Type<'a> {
+    id: u32,
     name: u32,
     kind: u32,
     size: u32,
@@ -75,13 +81,13 @@ struct Type<'a> {
 impl<'a> Btf<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let section = |index| {
-            bytes
-                .get((word(bytes, 1) + word(bytes, index)) as usize..)?
-                .get(..word(bytes, index + 1) as usize)
+            let [header, start, len] = [1, index, index + 1].map(|index| word(bytes, index) as usize);
+            bytes.get(header + start..)?.get(..len)
         };
         let (mut rest, strings) = (section(2)?, section(4)?);
         let mut types = Vec::new();
-        while let Some((head, tail)) = rest.split_at_checked(12) {
+        for id in 1.. {
+            let Some((head, tail)) = rest.split_at_checked(12) else { break };
             let (kind, count) = (word(head, 1) >> 24 & 0x7f, word(head, 1) as usize & 0xff_ffff);
             let len = match kind {
                 1 | 14 | 17 => 4,
@@ -93,7 +99,9 @@ impl<'a> Btf<'a> {
                 _ => break,
             };
             let (items, tail) = tail.split_at_checked(len)?;
-            types.push(Type { name: word(head, 0), kind, size: word(head, 2), items });
+            if matches!(kind, STRUCT | UNION | ENUM) {
+                types.push(Type { id, name: word(head, 0), kind, size: word(head, 2), items });
+            }
             rest = tail;
         }
         Some(Self { types, strings })
@@ -104,14 +112,15 @@ impl<'a> Btf<'a> {
     }
 
     /// In bytes. Looks into unnamed structures and unions too.
-    fn offset(&self, of: Type<'_>, name: &str) -> Option<u32> {
+    fn offset(&self, of: Type<'_>, name: &str, depth: u32) -> Option<u32> {
         of.items.chunks_exact(12).find_map(|member| {
             let offset = (word(member, 2) & 0xff_ffff) / 8;
             if word(member, 0) != 0 {
                 return self.is_named(word(member, 0), name).then_some(offset);
             }
-            let inner = self.types.get((word(member, 1) as usize).checked_sub(1)?)?;
-            matches!(inner.kind, STRUCT | UNION).then(|| Some(offset + self.offset(*inner, name)?))?
+            let inner = self.types[self.types.binary_search_by_key(&word(member, 1), |it| it.id).ok()?];
+            (inner.kind != ENUM && depth < MAX_DEPTH)
+                .then(|| Some(offset + self.offset(inner, name, depth + 1)?))?
         })
     }
 

@@ -1,14 +1,17 @@
 //! Loads the kernel programs, and attaches those that are not uprobes.
 
-mod btf;
+pub mod btf;
 mod uprobe;
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::thread;
 
 use aya::maps::{Map, MapData, MapError};
-use aya::programs::{CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, ProgramError, RawTracePoint, SockOps};
+use aya::programs::{
+    CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, ProgramError, RawTracePoint, SockOps,
+};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -60,9 +63,7 @@ impl Kernel {
             wake_at: setup.ring_size / 64,
             offsets,
         };
-        raise_limits();
-        let ebpf = EbpfLoader::new()
-            .btf(None)
+        let ebpf = loader()
             .override_global("CONFIG", &config, true)
             .map_max_entries("RECORDS", setup.ring_size)
             .map_max_entries("STREAMS", setup.connections)
@@ -71,8 +72,23 @@ impl Kernel {
         ebpf.map(Self).map_err(Error::refused("make overhear's maps"))
     }
 
-    pub fn uprobes(&self) -> Result<Uprobes, Error> {
-        Uprobes::new(OBJECT, self.0.maps().filter_map(|(name, map)| Some((name, descriptor(map)?))))
+    /// Loads every program. Verifying them is most of overhear's start, so each gets a thread.
+    pub fn load_programs(&mut self) -> Result<Uprobes, Error> {
+        let maps = self.0.maps().filter_map(|(name, map)| Some((name, descriptor(map)?)));
+        let mut uprobes = Uprobes::new(OBJECT, maps)?;
+        let load = |program: &mut Program| match program {
+            Program::RawTracePoint(program) => program.load(),
+            Program::CgroupSkb(program) => program.load(),
+            Program::SockOps(program) => program.load(),
+            _ => Ok(()),
+        };
+        thread::scope(|scope| {
+            let loads: Vec<_> = self.0.programs_mut().map(|(_, it)| scope.spawn(move || load(it))).collect();
+            uprobes.warm_up().map_err(Error::refused("load the TLS program"))?;
+            let loaded = loads.into_iter().try_for_each(|load| load.join().expect("loading does not panic"));
+            loaded.map_err(Error::refused("load a program"))
+        })?;
+        Ok(uprobes)
     }
 
     /// Panics if the object has no such map.
@@ -80,19 +96,14 @@ impl Kernel {
         self.0.map(name).and_then(descriptor).expect("the object has this map")
     }
 
-    /// Call it after `uprobes`, which needs every map.
+    /// Call it after `load_programs`, which needs every map.
     pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, Error> {
         let map = self.0.take_map(name).expect("the object has this map");
         map.try_into().map_err(Error::refused("open a map"))
     }
 
-    /// The program of that name, loaded.
     pub fn tracepoint(&mut self, name: &str) -> Result<&mut RawTracePoint, Error> {
-        let program: &mut RawTracePoint = self.program(name)?;
-        if program.fd().is_err() {
-            program.load().map_err(Error::refused("load a tracepoint program"))?;
-        }
-        Ok(program)
+        self.program(name)
     }
 
     pub fn trace(&mut self, name: &str) -> Result<(), Error> {
@@ -109,15 +120,15 @@ impl Kernel {
             [("ingress", CgroupSkbAttachType::Ingress), ("egress", CgroupSkbAttachType::Egress)]
         {
             let program: &mut CgroupSkb = self.program(name)?;
-            program.load().and_then(|()| program.attach(&root, kind, mode)).map_err(&refused)?;
+            program.attach(&root, kind, mode).map_err(&refused)?;
         }
         let program: &mut SockOps = self.program("own_socket")?;
-        program.load().and_then(|()| program.attach(&root, mode)).map(drop).map_err(refused)
+        program.attach(&root, mode).map(drop).map_err(refused)
     }
 
     fn program<P>(&mut self, name: &str) -> Result<&mut P, Error>
     where
-        for<'a> &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+        for<'a> &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
     {
         let program = self.0.program_mut(name).expect("the object has this program");
         program.try_into().map_err(Error::refused("use a program"))
@@ -139,10 +150,18 @@ fn cgroup_root() -> std::io::Result<OwnedFd> {
     }
 }
 
-/// Each probe is a descriptor, and before Linux 5.11 maps count as locked memory.
-fn raise_limits() {
+/// Raises two limits too: each probe is a descriptor, and before Linux 5.11 maps count as locked memory.
+/// Call it before any thread starts.
+fn loader<'a>() -> EbpfLoader<'a> {
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, libc::RLIM_INFINITY, libc::RLIM_INFINITY);
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
+    let allow = |most: fn(u64) -> u64| {
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, most(hard), hard));
+    };
+    // `new` parses the kernel's whole BTF if it can open it, which takes 25 ms and 28 MiB. Nothing needs that.
+    allow(|_| 0);
+    let mut loader = EbpfLoader::new();
+    allow(|hard| hard);
+    loader.btf(None);
+    loader
 }

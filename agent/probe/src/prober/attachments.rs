@@ -16,7 +16,7 @@ const LINGER: Duration = Duration::from_secs(600);
 const MAX_LINGERING: usize = 256;
 
 pub struct Attachments {
-    pub uprobes: Uprobes,
+    uprobes: Uprobes,
     /// Whether a file is probed for every process at once.
     wide: bool,
     files: Vec<Probed>,

@@ -34,12 +34,6 @@ fn serve(socket: UnixStream) -> io::Result<()> {
             return Ok(());
         }
     };
-    // Loading parsed the kernel's whole BTF, and that memory is not needed again.
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only returns free pages.
-    unsafe {
-        libc::malloc_trim(0)
-    };
     prober.open(&setup.scope, &channel);
     loop {
         let mut sources = [channel.as_fd(), notices.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));

@@ -68,8 +68,6 @@ impl Scanner {
         let (queue, jobs) = mpsc::channel();
         let rung = bell.clone();
         thread::Builder::new().name("scanner".to_owned()).spawn(move || {
-            // While the command starts. A failure comes again at the first attach, which reports it.
-            let _ = self.attachments.uprobes.warm_up();
             loop {
                 let sources = [Some(rung.as_fd()), self.attachments.alarm()].into_iter().flatten();
                 let _ = poll(

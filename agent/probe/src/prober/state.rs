@@ -71,13 +71,7 @@ impl Prober {
         let execs = if executables.is_empty() { 0 } else { Config::ALL_EXECS };
         let mut kernel = Kernel::load(setup, cgroups.flags() | hold | execs)?;
 
-        let mut uprobes = kernel.uprobes()?;
-        // A daemon races each first connection, while `run` can hold it and must start at once.
-        if !setup.hold {
-            uprobes.warm_up().map_err(Error::refused("load the TLS program"))?;
-            kernel.tracepoint(super::stdio::TRACEPOINT)?;
-        }
-        let attachments = Attachments::new(uprobes, scope.is_wide());
+        let attachments = Attachments::new(kernel.load_programs()?, scope.is_wide());
         let notices =
             kernel.descriptor("NOTICES").try_clone_to_owned().and_then(|fd| Ring::new(fd, Notice::RING));
         let scanner = Scanner {
