@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::rig::{Observer, Rig};
 use crate::table::{Samples, print_head, print_row};
 use crate::workload::{WORKLOADS, Workload};
-use crate::{Args, usage};
+use crate::{Args, agentsight, usage};
 
 const CLIENTS: [(&str, Client); 6] = [
     ("python", Client::Python),
@@ -53,6 +53,9 @@ pub fn install(args: &Args) -> Result<Vec<Plan>> {
         let workloads: Vec<_> = WORKLOADS.into_iter().filter(selected).collect();
         if !workloads.is_empty() {
             client.command()?;
+            if client.observers().contains(&Observer::AgentSight) {
+                agentsight::install()?;
+            }
             plans.push(Plan { name, client, observers: client.observers(), workloads });
         }
     }
@@ -123,9 +126,7 @@ impl Plan {
 
     fn print(&self, rows: &[Vec<Cell>], totals: &[Totals]) {
         let added = 1..self.observers.len();
-        let is_sdk =
-            |index: &usize| matches!(self.observers[*index], Observer::OpenLLMetry | Observer::OpenInference);
-        let daemons: Vec<_> = added.clone().filter(|index| !is_sdk(index)).collect();
+        let daemons: Vec<_> = added.clone().filter(|&index| !self.observers[index].is_sdk()).collect();
         let head = (["Workload".into(), "Unobserved".into()].into_iter())
             .chain(added.clone().map(|index| format!("Added by {}", self.observers[index])))
             .chain(daemons.iter().map(|&index| format!("{}'s own", self.observers[index])));
@@ -145,20 +146,35 @@ impl Plan {
             print_row(once(self.observers[index].to_string()).chain(cells));
         }
 
-        if !added.clone().any(|index| is_sdk(&index)) {
+        self.print_shares(rows);
+    }
+
+    /// A peer that missed calls did less work, so a share of its cost is an upper bound.
+    fn print_shares(&self, rows: &[Vec<Cell>]) {
+        let Some(sniffer) = self.observers.iter().position(|&observer| observer == Observer::AgentSight)
+        else {
             return;
-        }
-        let title = format!("{}: overhear as a share of what the better SDK adds", self.name);
-        print_head(&title, ["Workload", "Added", "Added and own"]);
-        for (workload, row) in self.workloads.iter().zip(rows) {
-            let sdks = added.clone().filter(is_sdk).map(|index| &row[index]).filter(|cell| cell.is_right());
-            let (ours, better) = (&row[1], sdks.map(|cell| cell.client.median()).reduce(f64::min));
-            if let Some(sdk) = better.filter(|_| ours.is_right()) {
-                let costs = [ours.client.median(), ours.client.median() + ours.own.median()];
-                print_row(
-                    once(workload.name.to_owned()).chain(costs.map(|cost| format!("{:.2}", cost / sdk))),
-                );
-            }
+        };
+        let head = [
+            "Workload",
+            "Added, of the better SDK's",
+            "Added and own, of the same",
+            "Added, of AgentSight's",
+            "Own, of AgentSight's",
+        ];
+        print_head(&format!("{}: overhear's share of a peer's cost", self.name), head);
+        for (workload, row) in self.workloads.iter().zip(rows).filter(|(_, row)| row[1].is_right()) {
+            let sdks = self.observers.iter().zip(row).filter(|(observer, _)| observer.is_sdk());
+            let sdk = sdks.map(|(_, cell)| cell.client.median()).reduce(f64::min);
+            let (added, own) = (row[1].client.median(), row[1].own.median());
+            let shares = [
+                sdk.map(|sdk| added / sdk),
+                sdk.map(|sdk| (added + own) / sdk),
+                Some(added / row[sniffer].client.median()),
+                Some(own / row[sniffer].own.median()),
+            ];
+            let shares = shares.map(|share| share.map_or(String::new(), |share| format!("{share:.3}")));
+            print_row(once(workload.name.to_owned()).chain(shares));
         }
     }
 }

@@ -63,11 +63,12 @@ impl Client {
         Ok(command)
     }
 
-    /// The baseline first. The SDKs are Python libraries.
+    /// The baseline first. The SDKs are Python libraries, and AgentSight by default probes only a shared libssl.
     pub fn observers(self) -> &'static [Observer] {
-        use Observer::{Nothing, OpenInference, OpenLLMetry, Run, Tap};
+        use Observer::{AgentSight, Nothing, OpenInference, OpenLLMetry, Run, Tap};
         match self {
-            Self::Python => &[Nothing, Run, OpenLLMetry, OpenInference],
+            Self::Python => &[Nothing, Run, OpenLLMetry, OpenInference, AgentSight],
+            Self::C => &[Nothing, Run, AgentSight],
             Self::Plain => &[Nothing, Run, Tap],
             _ => &[Nothing, Run],
         }

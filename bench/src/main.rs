@@ -1,5 +1,6 @@
 //! Measures overhear beside its peers, and prints Markdown tables. docs/performance.md explains the method.
 
+mod agentsight;
 mod calls;
 mod client;
 mod files;

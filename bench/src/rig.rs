@@ -7,12 +7,14 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use overhear_tests::{Entry, Mock, Process, Receiver, Span, Value, overhear, overhear_pids, wrap};
+use overhear_tests::{
+    Entry, Mock, Process, Receiver, Span, Value, descendants, overhear, overhear_pids, wrap,
+};
 use tempfile::NamedTempFile;
 
 use crate::client::Client;
-use crate::usage;
 use crate::workload::{WARM_UP, Workload};
+use crate::{agentsight, usage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Observer {
@@ -21,19 +23,20 @@ pub enum Observer {
     Tap,
     OpenLLMetry,
     OpenInference,
+    AgentSight,
 }
 
 pub struct Rig {
     pub observer: Observer,
     pub client_pid: u32,
-    /// overhear's processes, if any.
+    /// The observer's processes, if it has any.
     pub own_pids: Vec<u32>,
     /// Calls so far.
     pub served: usize,
     pub mock: Mock,
     /// The client, or the `overhear run` around it.
     process: Process,
-    tap: Option<Process>,
+    daemon: Option<Process>,
     receiver: Receiver,
     batch: u32,
 }
@@ -48,7 +51,7 @@ impl Rig {
         let receiver = Receiver::start()?;
         let mut command = client.command()?;
         command.envs(if client == Client::Plain { mock.plain_env() } else { mock.env() });
-        let mut tap = None;
+        let mut daemon = None;
         match observer {
             Observer::Nothing => {}
             Observer::Run => {
@@ -58,18 +61,20 @@ impl Rig {
             Observer::Tap => {
                 let filter = format!("port {}", mock.address().port());
                 let arguments = ["tap", "--quiet", "--otlp", &receiver.url(), "-i", "lo", &filter];
-                tap.insert(Process::start(overhear().args(arguments))?).wait_for("listening")?;
+                daemon.insert(Process::start(overhear().args(arguments))?).wait_for("listening")?;
             }
             Observer::OpenLLMetry | Observer::OpenInference => {
                 command.arg(observer.to_string()).env("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url());
             }
+            Observer::AgentSight => daemon = Some(agentsight::start(&receiver.url(), &mut command)?),
         }
         let mut process = Process::start(&mut command)?;
         process.wait_for("started.")?;
         let client_pid = process.stdout().split(' ').next().context("no pid")?.parse()?;
-        let own_pids = overhear_pids(tap.as_ref().unwrap_or(&process).pid());
+        let root = daemon.as_ref().unwrap_or(&process).pid();
+        let own_pids = if observer == Observer::AgentSight { descendants(root) } else { overhear_pids(root) };
         let mut rig =
-            Self { observer, client_pid, own_pids, served: 0, mock, process, tap, receiver, batch: 0 };
+            Self { observer, client_pid, own_pids, served: 0, mock, process, daemon, receiver, batch: 0 };
         rig.batch(&WARM_UP, &WARM_UP.requests(0))?;
         usage::settle(&rig.own_pids)?;
         Ok(rig)
@@ -98,7 +103,7 @@ impl Rig {
         if self.observer == Observer::Run {
             eprint!("{warnings}");
         }
-        if let Some(tap) = &mut self.tap {
+        if let (Observer::Tap, Some(tap)) = (self.observer, &mut self.daemon) {
             tap.signal(Signal::SIGTERM as i32);
             tap.wait()?.success()?;
         }
@@ -116,6 +121,12 @@ impl Rig {
 impl Verdicts {
     pub fn right(&self, calls: Range<usize>) -> usize {
         self.0[calls].iter().filter(|&&right| right).count()
+    }
+}
+
+impl Observer {
+    pub fn is_sdk(self) -> bool {
+        matches!(self, Self::OpenLLMetry | Self::OpenInference)
     }
 }
 
