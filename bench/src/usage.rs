@@ -32,7 +32,7 @@ pub fn children_cpu(action: impl FnOnce() -> Result<()>) -> Result<f64> {
 pub fn settle(pids: &[u32]) -> Result<()> {
     wait_until("an idle observer", || {
         let before = cpu(pids);
-        sleep(Duration::from_millis(250));
+        sleep(Duration::from_millis(500));
         cpu(pids) - before < 0.5
     })
 }

@@ -41,19 +41,19 @@ enum Outcome {
 }
 
 /// Copies a stream's next bytes from the process's memory.
-pub fn append<const PIECES: usize, const STEP: u32>(stream: &mut Stream, direction: u16, span: &mut Span) {
+pub fn append<const PIECES: usize, const SIZES: u32>(stream: &mut Stream, direction: u16, span: &mut Span) {
     let end = &mut stream.offsets[usize::from(direction & 1)];
     span.offset = *end;
     *end += span.len;
-    copy::<PIECES, STEP>(stream, direction, span, u64::MAX, Memory);
+    copy::<PIECES, SIZES>(stream, direction, span, u64::MAX, Memory);
 }
 
 /// Copies what is not skipped, and counts what is lost. Bytes from `floor` on may still come.
 ///
-/// It takes at most `PIECES` reservations, whose sizes are `STEP` doublings apart. The verifier goes
-/// through each piece and each size, and `overhear run` waits for that.
+/// It takes at most `PIECES` reservations, of 1 MiB or of a power of two that is set in `SIZES`.
+/// The verifier goes through each piece and each size, and `overhear run` waits for that.
 #[inline(never)]
-pub fn copy<const PIECES: usize, const STEP: u32>(
+pub fn copy<const PIECES: usize, const SIZES: u32>(
     stream: &mut Stream,
     direction: u16,
     span: &mut Span,
@@ -75,7 +75,7 @@ pub fn copy<const PIECES: usize, const STEP: u32>(
             match volatile(&span.len) {
                 0 => return,
                 _ if outcome != Outcome::Copied => outcome,
-                $(len if $bits % STEP == 0 && len <= 1 << $bits => {
+                $(len if SIZES & 1 << $bits != 0 && len <= 1 << $bits => {
                     piece::<{ 1 << $bits }>(stream, direction, span, floor, origin)
                 })*
                 _ => piece::<LARGEST_PIECE>(stream, direction, span, floor, origin),
@@ -215,7 +215,7 @@ fn advance(span: &mut Span, len: u64) {
 
 /// Hides a value's history from the optimiser.
 #[inline(always)]
-fn opaque(mut value: u64) -> u64 {
+pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: it has no instructions.
     unsafe { asm!("/* {0} */", inout(reg) value, options(nomem, nostack)) };
     value

@@ -22,6 +22,9 @@ const PASS: i32 = 1;
 /// Leaves the bytes queued and unsent, as a firewall's drop does.
 const WITHHOLD: i32 = 0;
 
+/// For a streamed event, a packet, a jumbo frame, and offloaded segments.
+const SIZES: u32 = 512 | 2 << 10 | 16 << 10 | 64 << 10 | 256 << 10;
+
 const FIN: u8 = 1;
 const SYN: u8 = 2;
 const RST: u8 = 4;
@@ -198,7 +201,7 @@ fn copy(
         socket.stream.offsets[this] = if offset <= floor { end.max(floor) } else { floor };
         let mut span = Span { at: segment.payload.into(), len: segment.len.into(), offset, time: now() };
         // The largest offloaded segment is 512 KiB, so one piece holds it.
-        emit::copy::<1, 1>(&mut socket.stream, direction, &mut span, floor, packet);
+        emit::copy::<1, SIZES>(&mut socket.stream, direction, &mut span, floor, packet);
     }
     if segment.flags & RST != 0 {
         emit::close(&socket.stream, direction);

@@ -7,15 +7,14 @@ use aya_ebpf::programs::RawTracePointContext;
 use overhear_ebpf_common::{Record, Span, Stdio};
 
 use crate::arch::*;
-use crate::emit;
+use crate::emit::{self, opaque};
 use crate::kernel::{Task, now, read, read_user};
 use crate::maps::{STDIO, entry, volatile};
 use crate::{scope, tls};
 
 /// A blocking write can be far larger than its pipe: 16 MiB.
 const PIECES: usize = 16;
-/// These messages are few, so four sizes of reservation will do.
-const STEP: u32 = 4;
+const SIZES: u32 = 256 | 4 << 10 | 64 << 10;
 const VECTORS: u64 = 4;
 
 #[raw_tracepoint]
@@ -50,17 +49,16 @@ fn observe(registers: u64, len: u64) -> Option<()> {
     }
     let time = now();
     let span = &mut tls::call(member)?.found.span;
-    if !vectored {
-        *span = Span { at, len, offset: 0, time };
-        emit::append::<PIECES, STEP>(&mut stdio.stream, direction, span);
-        return None;
-    }
     let end = stdio.stream.offsets[usize::from(direction)] + len;
-    for index in 0..VECTORS {
+    // The compiler must not unroll it, or the verifier would go through each copy.
+    for index in 0..opaque(VECTORS) {
         let rest = end.saturating_sub(volatile(&stdio.stream.offsets[usize::from(direction)]));
-        let [at, size]: [u64; 2] = read_user(at + index * 16);
+        if rest == 0 {
+            break;
+        }
+        let [at, size]: [u64; 2] = if vectored { read_user(at + index * 16) } else { [at, len] };
         *span = Span { at, len: size.min(rest), offset: 0, time };
-        emit::append::<1, STEP>(&mut stdio.stream, direction, span);
+        emit::append::<PIECES, SIZES>(&mut stdio.stream, direction, span);
     }
     stdio.stream.offsets[usize::from(direction)] = end;
     None

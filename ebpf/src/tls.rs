@@ -17,6 +17,7 @@ pub const APPLICATION_DATA: u8 = 23;
 
 /// One read or write can carry 32 MiB, which is more than the ring buffer holds.
 const PIECES: usize = 32;
+const SIZES: u32 = 256 | 512 | 1 << 10 | 4 << 10 | 16 << 10 | 64 << 10 | 256 << 10 | 512 << 10;
 
 #[uprobe]
 fn tls(context: ProbeContext) -> u32 {
@@ -112,7 +113,7 @@ fn transfer(member: &mut Member, found: &mut Found) {
         found.span.time = now();
     }
     if let Some(stream) = stream(member, found.connection) {
-        emit::append::<PIECES, 1>(stream, found.direction as u16, &mut found.span);
+        emit::append::<PIECES, SIZES>(stream, found.direction as u16, &mut found.span);
     }
 }
 

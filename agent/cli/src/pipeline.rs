@@ -25,6 +25,9 @@ use crate::naming::Naming;
 
 /// How often timers, gauges and the live view are served.
 const TICK: Duration = Duration::from_millis(450);
+/// Listing what is open takes time for each entry, so a long list is made less often.
+const LISTING_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Leaves a daemon time to exit within 5 s of a SIGTERM.
 const LIVE_FLUSH: Duration = Duration::from_millis(3500);
 const FLUSH: Duration = Duration::from_secs(15);
@@ -89,6 +92,8 @@ pub struct Pipeline {
     pub health: Arc<Health>,
     now: Time,
     last_tick: Time,
+    /// When what is open was last listed, and how long that list serves.
+    listed: (Time, Duration),
     flush: Duration,
 }
 
@@ -127,6 +132,7 @@ impl Pipeline {
             health,
             now: Time(0),
             last_tick: Time(0),
+            listed: (Time(0), Duration::ZERO),
         })
     }
 
@@ -183,7 +189,11 @@ impl ChunkSink for Pipeline {
         self.forward();
         self.runs.tick(now);
         self.forward();
+        if now.0.abs_diff(self.listed.0.0) < self.listed.1.as_nanos() as u64 {
+            return;
+        }
         let pending = self.runs.pending();
+        self.listed = (now, LONGEST_PAUSE.min(LISTING_PAUSE * pending.len() as u32));
         if let Some(terminal) = &mut self.terminal {
             terminal.tick(now, &pending);
         }

@@ -1,7 +1,9 @@
 //! Cost, from the genai-prices table and the operator's additions to it.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use genai_prices::{Calculator, ErrorKind, PriceRequest, Usage, UsageKey};
 use overhear_model::call::Cost;
 use overhear_model::time::Time;
@@ -10,6 +12,7 @@ use serde_json::{Value, json};
 use crate::meter::Meter;
 
 const BUNDLED: &str = "genai-prices 0.2.1";
+const MAX_URLS: usize = 64;
 
 /// Models that only their maker sells, so that a gateway's call can be priced by the name alone.
 const MAKERS: [(&str, &str); 4] =
@@ -19,7 +22,12 @@ const MAKERS: [(&str, &str); 4] =
 pub struct Prices {
     bundled_version: Arc<str>,
     overrides: Option<(Arc<Calculator>, Arc<str>)>,
+    /// Finding these tries every provider's pattern, which takes longer than parsing a small call.
+    sellers: RefCell<HashMap<String, Sellers>>,
 }
+
+/// The provider that a URL belongs to, in the bundled table and in the operator's.
+type Sellers = [Option<Arc<str>>; 2];
 
 #[derive(Debug, thiserror::Error)]
 pub enum PricesError {
@@ -48,7 +56,7 @@ pub(crate) struct Purchase<'a> {
 impl Prices {
     /// Costs nothing: the table is decoded when the first call is priced.
     pub fn bundled() -> Self {
-        Self { bundled_version: BUNDLED.into(), overrides: None }
+        Self { bundled_version: BUNDLED.into(), overrides: None, sellers: RefCell::default() }
     }
 
     /// The bundled table, behind the providers in `text`, which is JSON in that table's format.
@@ -92,13 +100,8 @@ impl Prices {
             let fast = table.calculate(&request.with_price_context("speed", "fast"))?.total_price;
             Ok::<_, genai_prices::Error>((fast != standard).then_some(fast))
         };
-        let by_url = |table: &'_ Calculator| {
-            Some(table.find_provider(None, Some(purchase.url?)).ok()??.id().to_owned())
-        };
-
-        let listed = by_url(Calculator::bundled());
+        let [listed, own] = purchase.url.map(|url| self.sellers(url)).unwrap_or_default();
         if let Some((table, version)) = &self.overrides {
-            let own = by_url(table);
             for provider in
                 [own.as_deref(), listed.as_deref(), Some(purchase.provider), Some(id)].into_iter().flatten()
             {
@@ -126,6 +129,20 @@ impl Prices {
         // A free model costs nothing. But a zero for a call without tokens only means that its unit has no rate.
         let usd = usd.ok()?.filter(|&usd| usd > 0.0 || meter.usage.input.is_some())?;
         Some(Cost { usd, table: self.bundled_version.clone() })
+    }
+
+    fn sellers(&self, url: &str) -> Sellers {
+        let mut known = self.sellers.borrow_mut();
+        if let Some(sellers) = known.get(url) {
+            return sellers.clone();
+        }
+        if known.len() == MAX_URLS {
+            known.clear();
+        }
+        let tables = [Some(Calculator::bundled()), self.overrides.as_ref().map(|(table, _)| &**table)];
+        let sellers = tables.map(|table| Some(table?.find_provider(None, Some(url)).ok()??.id().into()));
+        known.insert(url.to_owned(), sellers.clone());
+        sellers
     }
 }
 

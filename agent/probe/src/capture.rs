@@ -26,8 +26,7 @@ use crate::streams::Streams;
 use crate::{Error, prober};
 
 /// The kernel wakes us only when the ring is filling, so we come by this often, and work in batches.
-const BUSY_MS: u16 = 50;
-const IDLE_MS: u16 = 250;
+const ROUND_MS: u16 = 250;
 /// With bytes in the ring `poll` returns at once, so without this a trickle would be read record by record.
 const NAP: Duration = Duration::from_micros(500);
 /// How long the probing process gets to answer once capture runs.
@@ -122,10 +121,7 @@ impl Capture {
         }
         let mut sources = [interrupt, self.ring.as_fd(), self.prober.channel.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(
-            &mut sources[..if self.prober.gone { 2 } else { 3 }],
-            if filled > 0 { BUSY_MS } else { IDLE_MS },
-        );
+        let _ = poll(&mut sources[..if self.prober.gone { 2 } else { 3 }], ROUND_MS);
         let mut spoke = sources[2].any() == Some(true);
         while !self.prober.gone && (std::mem::take(&mut spoke) || self.prober.channel.has_buffered()) {
             self.prober.receive();

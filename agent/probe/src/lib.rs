@@ -6,6 +6,8 @@
 mod capture;
 mod channel;
 mod error;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub mod inspect;
 mod kernel;
 mod mounts;

@@ -55,7 +55,7 @@ pub fn describe(pid: u32, id: ProcessId) -> Process {
 }
 
 /// From `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES`.
-fn claims(environment: &str) -> Service {
+pub(crate) fn claims(environment: &str) -> Service {
     let variable = |name| environment.split('\0').find_map(|entry| entry.strip_prefix(name));
     let bounded = |text: &str| text.trim().chars().take(MAX_TEXT).collect::<String>();
     let decoded = |text| bounded(&percent_decode_str(text).decode_utf8_lossy());
@@ -75,7 +75,7 @@ fn claims(environment: &str) -> Service {
 }
 
 /// An interpreter's script or module. Only a word that names a file can be one: others may be secrets.
-fn script(executable: &str, command_line: &str, is_file: impl Fn(&str) -> bool) -> Option<String> {
+pub(crate) fn script(executable: &str, command_line: &str, is_file: impl Fn(&str) -> bool) -> Option<String> {
     const INTERPRETERS: [&str; 9] =
         ["python", "pypy", "node", "nodejs", "bun", "deno", "ruby", "perl", "php"];
     let family = executable.split(|c: char| !c.is_ascii_alphabetic()).next()?;
@@ -104,14 +104,14 @@ fn file_name(path: &Path) -> Option<String> {
 
 /// What a process's cgroups say, in the layouts of systemd, Docker, Podman, containerd and CRI-O.
 #[derive(Debug, Default, PartialEq)]
-struct Place {
+pub(crate) struct Place {
     pod: Option<String>,
     container: Option<String>,
     unit: Option<String>,
 }
 
 impl Place {
-    fn parse(cgroups: &str) -> Self {
+    pub(crate) fn parse(cgroups: &str) -> Self {
         let mut place = Self::default();
         for path in cgroups.lines().filter_map(|line| line.splitn(3, ':').nth(2)) {
             // The outermost wins: what runs in a container can name the cgroups below it.
@@ -125,7 +125,7 @@ impl Place {
         place
     }
 
-    fn name(&self) -> Option<String> {
+    pub(crate) fn name(&self) -> Option<String> {
         self.container.as_ref().map(|id| id[..12].to_owned()).or_else(|| self.unit.clone())
     }
 }

@@ -84,7 +84,7 @@ impl FileId {
 }
 
 /// A line of `/proc/PID/maps`.
-struct Mapping<'a> {
+pub(crate) struct Mapping<'a> {
     range: (u64, u64),
     device: &'a str,
     inode: u64,
@@ -93,7 +93,7 @@ struct Mapping<'a> {
 
 impl<'a> Mapping<'a> {
     /// Only private code: a JIT's shared mappings are no ELF files, and take no probes.
-    fn parse(line: &'a str) -> Option<Self> {
+    pub(crate) fn parse(line: &'a str) -> Option<Self> {
         let (range, rest) = line.split_once(' ')?;
         let mut fields = rest.get(2..)?.strip_prefix("xp ")?.splitn(4, ' ').skip(1);
         let (start, end) = range.split_once('-')?;

@@ -1,8 +1,8 @@
 //! What `/proc` and the file system say about the kernel, a process or a binary.
 
 mod analyses;
-mod describe;
-mod files;
+pub(crate) mod describe;
+pub(crate) mod files;
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
