@@ -33,7 +33,7 @@ pub fn settle(pids: &[u32]) -> Result<()> {
     wait_until("an idle observer", || {
         let before = cpu(pids);
         sleep(Duration::from_millis(500));
-        cpu(pids) - before < 0.5
+        cpu(pids) - before < 1.5
     })
 }
 

@@ -13,6 +13,8 @@ use crate::kernel::now;
 use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
 
 const LARGEST_PIECE: u64 = 1 << 20;
+/// One read or write can carry 32 MiB, which is more than the ring buffer holds.
+const MOST_PIECES: usize = 32;
 
 /// Where bytes come from.
 pub trait Origin: Copy {
@@ -41,11 +43,11 @@ enum Outcome {
 }
 
 /// Copies a stream's next bytes from the process's memory.
-pub fn append<const PIECES: usize, const SIZES: u32>(stream: &mut Stream, direction: u16, span: &mut Span) {
+pub fn append<const SIZES: u32>(stream: &mut Stream, direction: u16, span: &mut Span) {
     let end = &mut stream.offsets[usize::from(direction & 1)];
     span.offset = *end;
     *end += span.len;
-    copy::<PIECES, SIZES>(stream, direction, span, u64::MAX, Memory);
+    copy::<MOST_PIECES, SIZES>(stream, direction, span, u64::MAX, Memory);
 }
 
 /// Copies what is not skipped, and counts what is lost. Bytes from `floor` on may still come.

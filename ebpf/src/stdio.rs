@@ -12,8 +12,6 @@ use crate::kernel::{Task, now, read, read_user};
 use crate::maps::{STDIO, entry, volatile};
 use crate::{scope, tls};
 
-/// A blocking write can be far larger than its pipe: 16 MiB.
-const PIECES: usize = 16;
 const SIZES: u32 = 256 | 4 << 10 | 64 << 10;
 const VECTORS: u64 = 4;
 
@@ -58,7 +56,7 @@ fn observe(registers: u64, len: u64) -> Option<()> {
         }
         let [at, size]: [u64; 2] = if vectored { read_user(at + index * 16) } else { [at, len] };
         *span = Span { at, len: size.min(rest), offset: 0, time };
-        emit::append::<PIECES, SIZES>(&mut stdio.stream, direction, span);
+        emit::append::<SIZES>(&mut stdio.stream, direction, span);
     }
     stdio.stream.offsets[usize::from(direction)] = end;
     None

@@ -15,8 +15,6 @@ use crate::{aead, scope};
 pub const HANDSHAKE: u8 = 22;
 pub const APPLICATION_DATA: u8 = 23;
 
-/// One read or write can carry 32 MiB, which is more than the ring buffer holds.
-const PIECES: usize = 32;
 const SIZES: u32 = 256 | 512 | 1 << 10 | 4 << 10 | 16 << 10 | 64 << 10 | 256 << 10 | 512 << 10;
 
 #[uprobe]
@@ -113,7 +111,7 @@ fn transfer(member: &mut Member, found: &mut Found) {
         found.span.time = now();
     }
     if let Some(stream) = stream(member, found.connection) {
-        emit::append::<PIECES, SIZES>(stream, found.direction as u16, &mut found.span);
+        emit::append::<SIZES>(stream, found.direction as u16, &mut found.span);
     }
 }
 

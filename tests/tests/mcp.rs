@@ -57,3 +57,12 @@ fn over_https() -> Result<()> {
 fn over_plain_http() -> Result<()> {
     check("http", "tcp")
 }
+
+#[test]
+fn messages_that_are_scattered_over_large_buffers_are_whole() -> Result<()> {
+    let spans =
+        Observer::new().run(&Python::named("agents")?.script("tests/clients/runs/mcp_vectors.py"))?.spans;
+    assert_eq!(spans.tree(), "tools/call lookup\n");
+    assert_eq!(spans[0]["error.type"], "tool_error");
+    Ok(())
+}

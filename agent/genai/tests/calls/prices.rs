@@ -39,6 +39,19 @@ fn the_host_the_model_and_the_tier_set_the_price() {
 }
 
 #[test]
+fn each_of_many_hosts_keeps_its_own_price() {
+    let usage = json!({"prompt_tokens": MILLION, "completion_tokens": MILLION});
+    let mut rig = Rig::new(config());
+    for index in 0..200 {
+        for (host, expected) in [("api.groq.com".to_owned(), Some(75)), (format!("box{index}.corp"), None)] {
+            let script = post(&format!("{host}/v1/chat/completions"), ask("openai/gpt-oss-120b"));
+            let call = rig.call(&script.answer(json!({"choices": [], "usage": usage})));
+            assert_eq!(cents(model(&call).cost.clone()), expected, "{host}");
+        }
+    }
+}
+
+#[test]
 fn the_price_is_that_of_the_calls_date() {
     let answer = json!({"choices": [], "usage": {"prompt_tokens": MILLION, "completion_tokens": MILLION}});
     let mut rig = Rig::new(config());

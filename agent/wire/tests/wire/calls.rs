@@ -1,7 +1,5 @@
 //! From bytes to `Call`: any split gives the same one, and any gap a right or a marked one.
 
-use std::sync::LazyLock;
-
 use overhear_genai::{Config, Genai, Prices};
 use overhear_model::call::{Call, CallEvent, CallKind, Inference, Usage};
 use overhear_model::chunk::{Closing, Transport};
@@ -130,9 +128,8 @@ fn conversation() -> impl Strategy<Value = (Carrier, Vec<conversation::Call>)> {
 }
 
 fn session() -> Session<Genai> {
-    static PRICES: LazyLock<Prices> = LazyLock::new(Prices::bundled);
     let config =
-        Config { key: HashKey([7; 32]), content: true, providers: Vec::new(), prices: PRICES.clone() };
+        Config { key: HashKey([7; 32]), content: true, providers: Vec::new(), prices: Prices::bundled() };
     Session::with_sink(Limits::default(), Transport::Tls, |health| {
         Genai::new(config, Limits::default(), health)
     })
