@@ -16,7 +16,7 @@ pub use crate::site::{Hooks, Site, Stack};
 pub use crate::unobservable::Unobservable;
 
 /// Changes whenever [`analyse`] may give another answer for the same file.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 /// A file without TLS has neither part. One with several stacks can have both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

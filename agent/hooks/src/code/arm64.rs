@@ -15,6 +15,7 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         writes: 0,
         assigns: [None; 3],
         stores: false,
+        check: None,
     };
     match word.bits(25, 4) {
         0b0000 => decoded.flow = Flow::Stop,

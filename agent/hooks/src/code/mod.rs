@@ -35,6 +35,16 @@ pub struct Instruction {
     pub assigns: [Option<Assign>; 3],
     /// Whether it may write to memory.
     pub stores: bool,
+    pub check: Option<Check>,
+}
+
+/// The two halves of `if (result <= 0)`. Only x86-64 needs them: arm64 emulates its returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Compares the result's register, as a C `int`, with zero.
+    Result,
+    /// A branch that is not taken if what was compared is positive.
+    NotPositive,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

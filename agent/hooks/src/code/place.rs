@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Abi, Flow, Function, Location, Step, Trap, Value};
+use super::{Abi, Check, Flow, Function, Location, Step, Trap, Value};
 
 /// An instruction, and where a probe on it finds its operands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -141,7 +141,10 @@ impl ExitSearch<'_> {
         let mut sites = BTreeSet::new();
         for before in &step.predecessors {
             let distance = distance + step.predecessors.len();
-            sites.extend(self.cover(self.function.steps.get(before)?, limit, distance)?);
+            let before = self.function.steps.get(before)?;
+            if !self.jumps_on_failure(before, step) {
+                sites.extend(self.cover(before, limit, distance)?);
+            }
         }
         (address != self.function.entry && sites.len() <= MAX_SITES).then_some(sites)
     }
@@ -158,6 +161,18 @@ impl ExitSearch<'_> {
             _ if step.instruction.stores || !step.keeps(Abi::RESULT) => false,
             _ => following.all(|next| self.settled(next, budget)),
         }
+    }
+
+    /// Whether `branch` goes on to `step` only with a result that is not positive.
+    fn jumps_on_failure(&self, branch: &Step, step: &Step) -> bool {
+        let checks = |address| {
+            self.function.steps.get(address).is_some_and(|it| it.instruction.check == Some(Check::Result))
+        };
+        self.skip_failures
+            && branch.instruction.check == Some(Check::NotPositive)
+            && branch.instruction.end() != step.instruction.address
+            && !branch.predecessors.is_empty()
+            && branch.predecessors.iter().all(checks)
     }
 
     /// Whether the result is a known failure once `step` has run.

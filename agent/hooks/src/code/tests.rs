@@ -60,6 +60,17 @@ fn a_known_failure_needs_no_exit() {
 }
 
 #[test]
+fn a_branch_that_only_failures_take_needs_no_exit() {
+    // push rbx; call; CHECK out; mov eax, [rbx]; jmp out; out: pop rbx; ret
+    let checked = |check| exits(&format!("53 e800000000 {check}04 8b03 eb00 5b c3"));
+    // test eax, eax; jle
+    assert_eq!(checked("85c0 7e"), Some(vec![12]));
+    // The same with `jg`, then with `test ebx, ebx`.
+    assert_eq!(checked("85c0 7f"), Some(vec![15]));
+    assert_eq!(checked("85db 7e"), Some(vec![15]));
+}
+
+#[test]
 fn exits_are_in_the_tail_callee_but_not_in_the_next_function() {
     // jmp over; int3; over: mov eax, [rdi]; ret
     assert_eq!(exits("eb01 cc 8b07 c3"), Some(vec![5]));

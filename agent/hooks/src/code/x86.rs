@@ -4,7 +4,7 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
 };
 
-use super::{Assign, Flow, Instruction, Place, Register, Source, Trap};
+use super::{Assign, Check, Flow, Instruction, Place, Register, Source, Trap};
 
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let bytes = bytes.get(..MAX_LEN).unwrap_or(bytes);
@@ -20,6 +20,7 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         writes: 0,
         assigns: [None; 3],
         stores: false,
+        check: check(&decoded, bytes),
     };
     if matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
         let mut factory = InstructionInfoFactory::new();
@@ -57,6 +58,14 @@ fn flow(decoded: &iced_x86::Instruction) -> Flow {
         FlowControl::IndirectBranch => Flow::IndirectJump,
         FlowControl::Return if decoded.code() == Code::Retnq => Flow::Return,
         _ => Flow::Stop,
+    }
+}
+
+fn check(decoded: &iced_x86::Instruction, bytes: &[u8]) -> Option<Check> {
+    const TEST_EAX_EAX: [u8; 2] = [0x85, 0xc0];
+    match decoded.mnemonic() {
+        Mnemonic::Je | Mnemonic::Jl | Mnemonic::Jle | Mnemonic::Js => Some(Check::NotPositive),
+        _ => bytes.starts_with(&TEST_EAX_EAX).then_some(Check::Result),
     }
 }
 
