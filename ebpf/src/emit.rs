@@ -94,7 +94,7 @@ pub fn mark(source: &Source, kind: u16, direction: u16, offset: u64, floor: u64)
     if let Some(record) = reserve(source, kind, 0) {
         (record.time, record.offset, record.floor) = (now(), offset, floor);
         (record.len, record.direction) = (0, direction);
-        submit(record);
+        submit(record, 0);
     }
 }
 
@@ -137,14 +137,17 @@ fn try_reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Rec
     Some(record)
 }
 
-/// The reader comes by on a timer. Waking it costs the program more than a probe does, so that is
-/// only for a ring that is filling.
+/// The reader comes by on a timer. Waking it costs the program more than a probe does, so that is only
+/// for a record that takes the waiting bytes past a multiple of `wake_at`. `room` is as it was reserved.
 #[inline(always)]
-pub fn submit(record: &'static mut Record) {
+pub fn submit(record: &'static mut Record, room: u64) {
+    const RING_HEADER: u64 = 8;
     let ring = ptr::from_ref(&RECORDS).cast_mut().cast();
     // SAFETY: it is a ring buffer.
     let waiting = unsafe { helpers::bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) };
-    let flags = if waiting >= config!(wake_at).into() { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let passed =
+        waiting & (u64::from(config!(wake_at)) - 1) < RING_HEADER + size_of::<Record>() as u64 + room;
+    let flags = if passed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     // SAFETY: only `reserve` makes such a reference.
     unsafe { helpers::bpf_ringbuf_submit(ptr::from_mut(record).cast(), flags.into()) };
 }
@@ -172,7 +175,7 @@ fn piece<const ROOM: u64>(
         unsafe { helpers::bpf_ringbuf_discard(ptr::from_mut(record).cast(), BPF_RB_NO_WAKEUP.into()) };
         return Outcome::Unreadable;
     }
-    submit(record);
+    submit(record, ROOM);
     advance(span, len);
     Outcome::Copied
 }

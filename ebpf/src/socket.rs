@@ -240,7 +240,7 @@ fn announce(sk: &bpf_sock, socket: &mut Socket) {
     // SAFETY: it is aligned, and padding follows it.
     let port = unsafe { (&raw const sk.dst_port).cast::<u32>().read_volatile() };
     endpoints.remote_port = u16::from_be(port as u16).into();
-    emit::submit(record);
+    emit::submit(record, size_of::<Endpoints>() as u64);
     socket.announced = 1;
 }
 

@@ -123,7 +123,7 @@ fn ctrl_z_and_ctrl_c_reach_the_command() -> Result<()> {
 #[test]
 fn the_command_inherits_what_it_would_without_overhear() -> Result<()> {
     let script =
-        "pwd; umask; ulimit -a; env | sort | cksum; ls /proc/$$/fd; cat /proc/self/cgroup; read line; echo $line
+        "pwd; umask; nice; ulimit -a; env | sort | cksum; ls /proc/$$/fd; cat /proc/self/cgroup; read line; echo $line
         exec grep -E '^(Sig(Blk|Ign)|Cap|NoNewPrivs|Seccomp|[UG]id|Groups)' /proc/self/status";
     let state = |observer: &[std::path::PathBuf]| -> Result<String> {
         let mut command = Command::new("sh");

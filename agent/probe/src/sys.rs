@@ -165,3 +165,9 @@ fn descriptor(result: c_long) -> io::Result<OwnedFd> {
 fn check(result: c_long) -> io::Result<c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
+
+/// Lets a thread, or with zero this one, run ahead of ordinary ones, if we may.
+pub fn favour(thread: u32) {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, thread, -10) };
+}

@@ -10,7 +10,7 @@ pub struct Config {
     pub flags: u32,
     /// The index of the `pids` controller, for `CGROUP_V1`.
     pub pids_controller: u32,
-    /// How many unread bytes of records wake the reader.
+    /// How many unread bytes of records wake the reader. A power of two.
     pub wake_at: u32,
     pub offsets: Offsets,
 }

@@ -87,8 +87,7 @@ fn detach(socket: UnixStream) -> io::Result<()> {
         // SAFETY: this function never returns to their owners.
         unsafe { sys::close_all_but(socket.as_fd()) };
         // Connections wait for this process, or get ahead of it, and it does little else.
-        // SAFETY: it takes no pointers.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
+        sys::favour(0);
         let _ = panic::catch_unwind(|| super::serve(socket));
     }
     // SAFETY: it skips the exit handlers, which are the parent's.

@@ -118,6 +118,9 @@ impl Prober {
 
     /// Takes in the processes that were there first, and says when they have their probes.
     pub fn open(&mut self, scope: &Scope, channel: &Channel) {
+        if !self.hold {
+            self.favour_reader();
+        }
         warn(channel, self.discover(scope));
         self.jobs.push(Job::Answer);
     }
@@ -135,6 +138,12 @@ impl Prober {
             self.last_chores = Instant::now();
             self.chores(channel);
         }
+    }
+
+    /// Among thousands of busy threads, a fair share of the CPU is too little to keep the ring buffer from
+    /// filling. Under `run` this must wait until the command is forked, which would inherit it.
+    fn favour_reader(&self) {
+        crate::sys::favour(self.peer);
     }
 
     fn discover(&mut self, scope: &Scope) -> Result<(), Error> {
@@ -244,6 +253,7 @@ impl Prober {
     pub fn request(&mut self, request: Request, channel: &Channel) {
         match request {
             Request::Follow(pid) => {
+                self.favour_reader();
                 let followed = inspect::parent(pid) == Some(self.peer)
                     && self.members.admit(pid, Member::TREE).is_some();
                 channel.sender.send(&if followed {
