@@ -3,7 +3,7 @@
 #![no_main]
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use overhear_fuzz::{limits, steps};
 use overhear_genai::{Config, Genai, Prices};
@@ -15,12 +15,10 @@ use overhear_model::http::{
 };
 use overhear_model::time::Time;
 
-static PRICES: LazyLock<Prices> = LazyLock::new(Prices::bundled);
-
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&options, script)) = input.split_first() else { return };
     let (key, content) = (HashKey([0; 32]), options < 0x80);
-    let config = Config { key, content, providers: Vec::new(), prices: PRICES.clone() };
+    let config = Config { key, content, providers: Vec::new(), prices: Prices::bundled() };
     let mut genai = Genai::new(config, limits(options), Arc::default());
     let (mut time, mut exchange) = (Time(1_800_000_000_000_000_000), 0);
     let mut send = |exchange, kind: Kind<'_>| {

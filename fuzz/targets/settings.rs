@@ -1,0 +1,25 @@
+//! Parses the input as a file of prices, and its lines as flags.
+
+#![no_main]
+
+use clap::Parser;
+use overhear_genai::Prices;
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    export: overhear_export::Settings,
+    #[command(flatten)]
+    kube: overhear_kube::Settings,
+    #[command(flatten)]
+    limits: overhear_model::limits::Limits,
+    #[command(flatten)]
+    runs: overhear_runs::Settings,
+    #[command(flatten)]
+    scope: overhear_probe::Scope,
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let _ = Prices::with_overrides(text).map_err(|error| error.to_string());
+    let _ = Flags::try_parse_from(["overhear"].into_iter().chain(text.lines()));
+});
