@@ -28,7 +28,7 @@ pub const WARM_UP: Workload = Workload::serial("warm-up", Shape::Stream { events
 pub const WORKLOADS: [Workload; 7] = [
     Workload::serial("small", Shape::Prompt(100), 50, 20),
     Workload::serial("stream", Shape::Stream { events: 200, pace_ms: 0 }, 4, 12),
-    Workload::serial("stream-paced", Shape::Stream { events: 200, pace_ms: 2 }, 1, 8),
+    Workload::serial("stream-paced", Shape::Stream { events: 200, pace_ms: 2 }, 1, 12),
     Workload::serial("400KB", Shape::Prompt(400_000), 8, 6),
     Workload::serial("4MB", Shape::Prompt(4_000_000), 1, 4),
     Workload::serial("agent", Shape::Agent(100), 1, 3),
@@ -43,7 +43,7 @@ impl Workload {
     }
 
     pub const fn concurrent(name: &'static str, workers: usize) -> Self {
-        Self { name, shape: Shape::Stream { events: 20, pace_ms: 2 }, workers, repeats: 1, batches: 1 }
+        Self { name, shape: Shape::Stream { events: 20, pace_ms: 2 }, workers, repeats: 1, batches: 2 }
     }
 
     /// The mock's rules, which know a workload by its system prompt.

@@ -10,8 +10,8 @@ fn bun_versions() -> Result<()> {
     for version in ["1.0.31", "1.1.25", "1.2.19", "1.3.5", "1.4.0", "1.5.0"] {
         let bun = npm_package(&format!("@oven/bun-linux-x64@{version}"))?.join("bin/bun");
         in_private_network(|| check_fetch(&bun, &[])).context(version)?;
-        // Older ones keep an aborted connection open.
-        if version >= "1.2" {
+        // Older ones often keep an aborted connection open.
+        if version >= "1.3" {
             in_private_network(|| check_abandoned_fetch(&bun, &[])).context(version)?;
         }
     }

@@ -17,7 +17,7 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-const PACKAGES: [&str; 5] = ["curl", "iproute2", "libssl-dev", "python3", "tcpdump"];
+const PACKAGES: [&str; 6] = ["curl", "iproute2", "libelf1", "libssl-dev", "python3", "tcpdump"];
 
 pub fn main(args: Args) -> Result<()> {
     packages::install(PACKAGES.into_iter().chain(packages::BUILD))?;
