@@ -160,6 +160,11 @@ impl Reader<'_> {
                 rest
             }
             &Format::Pcapng { big_endian } => {
+                // The library takes 12 from the length of Apple's process blocks unchecked.
+                let number = if big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
+                if bytes.get(4..).and_then(<[u8]>::first_chunk).is_some_and(|len| number(*len) < 12) {
+                    return Err(Stop::Malformed);
+                }
                 let parse =
                     if big_endian { pcap_parser::parse_block_be } else { pcap_parser::parse_block_le };
                 let (rest, block) = parsed(parse(bytes))?;

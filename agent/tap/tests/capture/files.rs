@@ -115,6 +115,15 @@ fn damage_is_an_error_after_what_precedes_it() {
 }
 
 #[test]
+fn a_block_that_is_shorter_than_its_frame_is_damage() {
+    let file = Pcapng::default().section(false).interface(RAW_IP).packets(0, 0, &call()).file;
+    let process_block = [0x8000_0001_u32, 7, 6].map(u32::to_le_bytes).concat();
+    let outcome = Outcome::of(&[&file[..], &process_block].concat());
+    outcome.assert_calls(1);
+    assert!(matches!(outcome.error, Some(FileError::Damaged(at)) if at == file.len() as u64));
+}
+
+#[test]
 fn what_is_no_capture_is_named() {
     assert!(matches!(Outcome::of(b"").error, Some(FileError::Empty)));
     assert!(matches!(Outcome::of(b"hi").error, Some(FileError::NotACapture)));
