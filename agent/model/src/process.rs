@@ -25,6 +25,15 @@ pub struct Process {
     /// From its cgroup, so unlike its resource attributes they can be trusted.
     pub pod_uid: Option<String>,
     pub container_id: Option<String>,
+    /// It could not be looked up in time, so it may be in a pod or container all the same.
+    pub unidentified: bool,
+}
+
+impl Process {
+    /// One of which only these two numbers are known.
+    pub fn unidentified(id: ProcessId, pid: u32) -> Self {
+        Self { id, pid: Some(pid), unidentified: true, ..Self::default() }
+    }
 }
 
 /// An OpenTelemetry resource.

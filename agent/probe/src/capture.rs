@@ -20,7 +20,8 @@ use overhear_model::time::Time;
 
 use crate::channel::{Channel, Reply, Request, Setup};
 use crate::ring::Ring;
-use crate::settings::{CgroupRule, Scope, Settings};
+use crate::rules::RuleSender;
+use crate::settings::{Scope, Settings};
 use crate::shared::{Counters, Skips};
 use crate::streams::Streams;
 use crate::{Error, prober};
@@ -50,6 +51,7 @@ pub struct Capture {
 /// A capture whose probing process is still loading.
 pub struct Starting {
     channel: Channel,
+    rules: Option<RuleSender>,
     ring_size: usize,
     limits: Limits,
 }
@@ -64,9 +66,14 @@ struct Prober {
 }
 
 impl Starting {
+    /// The only means to change the scope, if it has rules. Give it to a process that sees no traffic.
+    pub fn take_rule_sender(&mut self) -> Option<RuleSender> {
+        self.rules.take()
+    }
+
     /// Waits until the processes in scope have their probes.
     pub fn ready(self, health: Arc<Health>) -> Result<Capture, Error> {
-        let Self { channel, ring_size, limits } = self;
+        let Self { channel, ring_size, limits, .. } = self;
         let maps = channel.receive_descriptors().map_err(|_| Error::ProberGone)?;
         let mut prober = Prober { channel, scope_ended: false, gone: false, silent: false };
         prober.confirmation()?;
@@ -101,10 +108,6 @@ impl Capture {
     pub fn follow(&mut self, pid: u32) -> Result<(), Error> {
         self.prober.channel.sender.send(&Request::Follow(pid));
         self.prober.confirmation()
-    }
-
-    pub fn set_rules(&mut self, rules: Vec<CgroupRule>) {
-        self.prober.channel.sender.send(&Request::Rules(rules));
     }
 
     /// Waits until the processes that the rules cover have their probes.
@@ -192,7 +195,7 @@ impl Prober {
             Reply::Process(process) if process.id == id => Some(process),
             _ => None,
         });
-        answer.unwrap_or_else(|| Process { id, pid: Some(pid), ..Process::default() })
+        answer.unwrap_or_else(|| Process::unidentified(id, pid))
     }
 
     fn ask<T>(&mut self, request: &Request, pick: impl Fn(Reply) -> Option<T>) -> Option<T> {
@@ -245,8 +248,10 @@ fn start(settings: &Settings, mut scope: Scope, limits: Limits, run: bool) -> Re
     // The other half of that share is for bytes that wait behind a hole.
     let ring_size = 1 << (limits.source_memory() / 2).clamp(64 << 10, 1 << 30).ilog2();
     let connections = limits.connections.clamp(1, 1 << 24) as u32;
+    let rules =
+        RuleSender::offer(&channel, scope.rules.is_some()).map_err(Error::io("make a socket pair"))?;
     channel.sender.send(&Setup { settings, scope, hold: run, ring_size: ring_size as u32, connections });
-    Ok(Starting { channel, ring_size, limits })
+    Ok(Starting { channel, rules, ring_size, limits })
 }
 
 /// Moves the shared counters into `health`. Returns whether anything was lost.

@@ -10,9 +10,9 @@ use overhear_model::process::Process;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{CgroupRule, Scope, Settings};
+use crate::settings::{Scope, Settings};
 
-/// The first line from the parsing side. The answer is the maps, then `Done` or `Failed`.
+/// The first line from the parsing side, after the socket for rules. The answer is the maps, then `Done` or `Failed`.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub settings: Settings,
@@ -30,8 +30,6 @@ pub enum Request {
         pid: u32,
         process: u64,
     },
-    /// Has no answer.
-    Rules(Vec<CgroupRule>),
     /// Answer once every warning that is due has been sent.
     Settle,
 }
@@ -48,18 +46,29 @@ pub enum Reply {
 }
 
 pub struct Channel {
-    reader: BufReader<UnixStream>,
+    reader: BufReader<Shared>,
     /// What a read that timed out has left.
     line: String,
     pub sender: Sender,
 }
 
 #[derive(Clone)]
-pub struct Sender(Arc<Mutex<UnixStream>>);
+pub struct Sender(Arc<Mutex<Shared>>);
+
+/// One descriptor for both directions, so that a forked holder knows which to keep.
+#[derive(Clone)]
+struct Shared(Arc<UnixStream>);
+
+impl io::Read for Shared {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
 
 impl Channel {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
-        let sender = Sender(Arc::new(Mutex::new(socket.try_clone()?)));
+        let socket = Shared(Arc::new(socket));
+        let sender = Sender(Arc::new(Mutex::new(socket.clone())));
         Ok(Self { reader: BufReader::new(socket), line: String::new(), sender })
     }
 
@@ -74,7 +83,7 @@ impl Channel {
     }
 
     pub fn socket(&self) -> &UnixStream {
-        self.reader.get_ref()
+        &self.reader.get_ref().0
     }
 
     pub fn send_descriptors(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -118,7 +127,7 @@ impl Sender {
     pub fn send(&self, message: &impl Serialize) {
         if let Ok(mut line) = serde_json::to_vec(message) {
             line.push(b'\n');
-            let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line);
+            let _ = (&*self.0.lock().unwrap_or_else(PoisonError::into_inner).0).write_all(&line);
         }
     }
 }

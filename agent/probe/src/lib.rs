@@ -14,6 +14,7 @@ mod mounts;
 pub mod privileges;
 pub mod prober;
 mod ring;
+mod rules;
 mod settings;
 mod shared;
 mod streams;
@@ -21,5 +22,6 @@ mod sys;
 
 pub use capture::{Capture, Starting};
 pub use error::Error;
+pub use rules::RuleSender;
 pub use settings::{CgroupRule, Scope, Settings};
 pub use sys::close_all_but;

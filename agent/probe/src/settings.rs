@@ -32,7 +32,7 @@ pub struct Scope {
     /// Every process on the machine
     #[arg(long)]
     pub all: bool,
-    /// These hold until [`crate::Capture::set_rules`] replaces them. `None` if it never will.
+    /// These hold until [`crate::RuleSender::set`] replaces them. `None` if it never will.
     #[arg(skip)]
     pub rules: Option<Vec<CgroupRule>>,
 }

@@ -38,7 +38,8 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
     scope.rules = pods.as_ref().filter(|_| is_ruled).map(rules);
     let mut sent = scope.rules.clone();
 
-    let starting = Capture::watch(&capture, scope, settings.limits)?;
+    let mut starting = Capture::watch(&capture, scope, settings.limits)?;
+    let mut rule_sender = starting.take_rule_sender();
     let signals = Signals::catch(signals::STOP)?;
     let user = settings.become_owner()?;
     privileges::drop_all().context("cannot drop privileges")?;
@@ -61,7 +62,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
             debug!("pods changed; {} in scope", current.iter().filter(|rule| rule.allow).count());
             if let Some(sent) = sent.as_mut().filter(|sent| **sent != current) {
                 sent.clone_from(&current);
-                capture.set_rules(current);
+                rule_sender.as_mut().map(|sender| sender.set(current)).transpose()?;
             }
         }
         if !is_ready && pipeline.naming.pods.as_ref().is_none_or(Pods::is_listed) {

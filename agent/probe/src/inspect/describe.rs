@@ -50,6 +50,7 @@ pub fn describe(pid: u32, id: ProcessId) -> Process {
         self_named,
         pod_uid: place.pod,
         container_id: place.container,
+        unidentified: cgroups.is_empty(),
         ..Process::default()
     }
 }

@@ -70,11 +70,12 @@ impl Members {
         if let Some(known) = self.described.get(&id) {
             return known.clone();
         }
-        let process = inspect::describe(pid, ProcessId(id));
-        if self.get(pid).is_none_or(|member| member.id != id) {
-            // What was read may be of its successor.
-            return Process { id: ProcessId(id), pid: Some(pid), ..Process::default() };
-        }
+        // Before, since the parsing side may ask about anyone. After, since what was read may be of a successor.
+        let is_member = || self.get(pid).is_some_and(|member| member.id == id);
+        let process = is_member().then(|| inspect::describe(pid, ProcessId(id))).filter(|_| is_member());
+        let Some(process) = process else {
+            return Process::unidentified(ProcessId(id), pid);
+        };
         self.described.insert(id, process.clone());
         process
     }

@@ -25,6 +25,7 @@ use crate::channel::{Channel, Reply, Setup};
 fn serve(socket: UnixStream) -> io::Result<()> {
     let peer = getsockopt(&socket, PeerCredentials)?.pid() as u32;
     let mut channel = Channel::new(socket)?;
+    let mut rules = channel.receive_descriptors()?.pop().map(|it| Channel::new(it.into())).transpose()?;
     let setup: Setup = channel.receive()?;
     let (mut prober, mut notices) = match Prober::start(&setup, peer, &channel) {
         Ok(started) => started,
@@ -36,7 +37,8 @@ fn serve(socket: UnixStream) -> io::Result<()> {
     };
     prober.open(&setup.scope, &channel);
     loop {
-        let mut sources = [channel.as_fd(), notices.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let sources = [channel.as_fd(), notices.as_fd()].into_iter().chain(rules.as_ref().map(AsFd::as_fd));
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         if !channel.has_buffered() {
             let _ = poll(
                 &mut sources,
@@ -44,6 +46,14 @@ fn serve(socket: UnixStream) -> io::Result<()> {
             );
         }
         let asked = channel.has_buffered() || sources[0].any() == Some(true);
+        if sources.get(2).is_some_and(|source| source.any() == Some(true))
+            && let Some(mut socket) = rules.take()
+            && let Ok(new) = socket.receive()
+        {
+            prober.set_rules(new, &channel);
+            socket.sender.send(&Reply::Done);
+            rules = Some(socket);
+        }
         // Notices come first: a request may be about one of them.
         let mut batch = Vec::new();
         notices.drain(|bytes| batch.push(bytemuck::pod_read_unaligned(bytes)));

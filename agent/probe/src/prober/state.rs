@@ -53,6 +53,7 @@ pub struct Prober {
     reminders: BTreeSet<(Instant, Reminder)>,
     last_chores: Instant,
     hold: bool,
+    may_follow: bool,
     /// The scope is only pids, so it can end.
     finite: bool,
 }
@@ -97,6 +98,7 @@ impl Prober {
             reminders: BTreeSet::new(),
             last_chores: Instant::now(),
             hold: setup.hold,
+            may_follow: setup.hold,
             finite: !scope.pids.is_empty() && !scope.is_wide(),
             kernel,
         };
@@ -254,7 +256,8 @@ impl Prober {
         match request {
             Request::Follow(pid) => {
                 self.favour_reader();
-                let followed = inspect::parent(pid) == Some(self.peer)
+                let followed = std::mem::take(&mut self.may_follow)
+                    && inspect::parent(pid) == Some(self.peer)
                     && self.members.admit(pid, Member::TREE).is_some();
                 channel.sender.send(&if followed {
                     Reply::Done
@@ -265,15 +268,16 @@ impl Prober {
             Request::Describe { pid, process } => {
                 channel.sender.send(&Reply::Process(self.members.describe(pid, process)))
             }
-            Request::Rules(rules) => {
-                self.cgroups.set_rules(rules);
-                warn(channel, self.apply_rules(false));
-            }
             Request::Settle => {
                 self.check_encrypting(Instant::now() + UNREAD_AFTER);
                 self.jobs.push(Job::Answer);
             }
         }
+    }
+
+    pub fn set_rules(&mut self, rules: Vec<crate::CgroupRule>, channel: &Channel) {
+        self.cgroups.set_rules(rules);
+        warn(channel, self.apply_rules(false));
     }
 
     fn remind(&mut self, after: Duration, reminder: Reminder) {
