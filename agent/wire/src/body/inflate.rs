@@ -5,9 +5,8 @@ use std::mem;
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, SliceWrapper, StandardAlloc};
 use flate2::{Decompress, FlushDecompress, Status};
 use overhear_model::http::Incomplete;
-use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
-use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer};
 
+use super::zstd::Zstd;
 use crate::context::take;
 use crate::exchange::Output;
 use crate::memory::Charge;
@@ -43,7 +42,7 @@ pub struct Inflater {
 enum State {
     Deflate(Decompress),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
-    Zstd(DCtx<'static>),
+    Zstd(Box<Zstd>),
     /// The stream was closed.
     Ended,
 }
@@ -105,9 +104,9 @@ impl State {
             Algorithm::Gzip => Self::Deflate(Decompress::new_gzip(15)),
             Algorithm::Zlib => Self::Deflate(Decompress::new(true)),
             Algorithm::Deflate => Self::Deflate(Decompress::new(false)),
-            // Strict means windows of at most 16 MiB. libzstd allows 128 MiB.
+            // Strict means windows of at most 16 MiB. Zstandard's decoder allows 128 MiB.
             Algorithm::Brotli => Self::Brotli(Box::new(BrotliState::new_strict(alloc, alloc, alloc))),
-            Algorithm::Zstd => Self::Zstd(DCtx::try_create().ok_or(Incomplete::MemoryLimit)?),
+            Algorithm::Zstd => Self::Zstd(Box::new(Zstd::new())),
         })
     }
 
@@ -139,10 +138,10 @@ impl State {
                 };
                 (read, written, ended)
             }
-            Self::Zstd(context) => {
-                let (mut input, mut output) = (InBuffer::around(input), OutBuffer::around(output));
-                let result = context.decompress_stream(&mut output, &mut input);
-                (input.pos(), output.pos(), result.map(|_| false).map_err(zstd_cause))
+            Self::Zstd(stream) => {
+                let mut unread = input;
+                let written = stream.step(&mut unread, output);
+                (input.len() - unread.len(), written.unwrap_or(0), written.map(|_| false))
             }
             Self::Ended => (0, 0, Ok(true)),
         };
@@ -161,20 +160,8 @@ impl State {
                 BROTLI_SIZE + trees + state.ringbuffer.slice().len()
             }
             // The whole window is reserved at once, but only the pages written to take memory.
-            Self::Zstd(context) => context.sizeof().min(ZSTD_SIZE.saturating_add(traffic)),
+            Self::Zstd(stream) => stream.size().min(ZSTD_SIZE.saturating_add(traffic)),
             Self::Ended => 0,
         }
-    }
-}
-
-fn zstd_cause(code: usize) -> Incomplete {
-    let memory = [
-        ZSTD_ErrorCode::ZSTD_error_frameParameter_windowTooLarge,
-        ZSTD_ErrorCode::ZSTD_error_memory_allocation,
-    ];
-    if memory.into_iter().any(|error| error as usize == code.wrapping_neg()) {
-        Incomplete::MemoryLimit
-    } else {
-        Incomplete::Malformed
     }
 }

@@ -8,6 +8,7 @@ mod partial;
 mod sniff;
 mod sse;
 pub mod websocket;
+mod zstd;
 
 use std::mem;
 

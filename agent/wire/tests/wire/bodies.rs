@@ -1,5 +1,7 @@
 //! Content encodings, and the framings of a response body.
 
+use std::io::Write;
+
 use overhear_model::chunk::{Closing, Transport};
 use overhear_model::http::{Ending, Incomplete, Part};
 
@@ -161,6 +163,34 @@ fn streams_may_be_concatenated() {
         let body = [compress(encoding, &["one "]), compress(encoding, &["two"])].concat().concat();
         assert_eq!(answered(reply(200, &encoding_header(encoding), body)).summary().2, "one two");
     }
+}
+
+#[test]
+fn zstd_reads_alike_in_any_pieces_and_checks_its_sum() {
+    // Several blocks, of which the later refer to the earlier.
+    let text: String =
+        (0..60_000_u32).map(|n| format!("{},", n.wrapping_mul(2_654_435_761) % 5000)).collect();
+    let mut encoder = zstd::Encoder::new(Vec::new(), 9).unwrap();
+    encoder.include_checksum(true).unwrap();
+    encoder.write_all(text.as_bytes()).unwrap();
+    let frame = encoder.finish().unwrap();
+    let skippable =
+        |bytes: &[u8]| [&b"\x53\x2a\x4d\x18"[..], &(bytes.len() as u32).to_le_bytes(), bytes].concat();
+    let body =
+        [skippable(b"metadata"), frame.clone(), skippable(b""), compress("zstd", &["end"]).concat()].concat();
+    for size in [1, 7, 4096, body.len()] {
+        let seen = answered(stream(&encoding_header("zstd"), &body.chunks(size).collect::<Vec<_>>()));
+        assert!(
+            seen.summary().2 == format!("{text}end") && seen.response.lost.is_empty(),
+            "pieces of {size}"
+        );
+    }
+    let mut damaged = frame;
+    *damaged.last_mut().unwrap() ^= 1;
+    assert_eq!(
+        answered(reply(200, &encoding_header("zstd"), damaged)).response.lost,
+        [Incomplete::Malformed]
+    );
 }
 
 #[test]
