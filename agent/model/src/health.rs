@@ -25,6 +25,8 @@ pub struct Health {
     pub connections_dropped: Counter,
     /// Messages that could not be followed: malformed, past a limit, or begun in a gap.
     pub messages_skipped: Counter,
+    /// Calls left out because their process could not be looked up, and so may be in a pod that opted out.
+    pub calls_unidentified: Counter,
     /// Runs closed early because memory was short.
     pub runs_evicted: Counter,
     /// Processes whose TLS library got probes, or whose plaintext was read.

@@ -119,6 +119,12 @@ impl Live {
     }
 }
 
+impl AsFd for Live {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.capture.as_fd()
+    }
+}
+
 /// Loopback shows each packet twice. libpcap discards one, but only after its sender paid for the copy.
 #[allow(unsafe_code)]
 fn ignore_outgoing(capture: &Capture<Active>) {

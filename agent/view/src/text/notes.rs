@@ -57,6 +57,9 @@ pub fn of_losses(health: &Health) -> Vec<String> {
         note(&health.connections_dropped, |n| {
             format!("--max-connections or --max-memory left out {}.", counted(n, "connection"))
         }),
+        note(&health.calls_unidentified, |n| {
+            format!("overhear left out {} of processes whose pod it could not look up.", counted(n, "call"))
+        }),
         note(&health.messages_skipped, |n| {
             format!(
                 "{} could not be followed: malformed, past a limit, or begun in a gap.",
