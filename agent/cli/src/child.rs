@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::ptr;
-use std::time::Duration;
 
-use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, SigSet, Signal, kill, raise, signal};
-use nix::sys::wait::waitpid;
-use nix::unistd::{ForkResult, Pid, fork, getpgrp, tcgetpgrp};
+use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
+use crate::helper::{Helper, fork_with_socket};
 use crate::signals::Signals;
 
 /// What must be caught for [`Child::relay`].
@@ -37,7 +37,7 @@ pub struct Child {
 impl Child {
     /// Forks, but holds the command back until [`Self::start`]. Call it before any thread starts.
     pub fn prepare(mut command: Command, signals: &Signals) -> io::Result<Self> {
-        let (pid, gate) = spawn(|mut gate| {
+        let (pid, gate) = fork_with_socket(|mut gate| {
             let _ = signals.original_mask.thread_set_mask();
             if gate.read_exact(&mut [0]).is_ok() {
                 let _ = gate.write_all(&command.exec().raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
@@ -45,7 +45,7 @@ impl Child {
         })?;
         // SAFETY: it installs no handler. If it stayed ignored, the exit status would be lost.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl)? };
-        Ok(Self { pid, gate, witness: Witness::spawn()? })
+        Ok(Self { pid, gate, witness: Witness::spawn(pid)? })
     }
 
     pub fn pid(&self) -> u32 {
@@ -65,9 +65,7 @@ impl Child {
     pub fn relay(&mut self, signals: &Signals) -> Option<ExitStatus> {
         while let Some(signal) = signals.take() {
             if signal != Signal::SIGCHLD {
-                if !self.witness.got(signal) {
-                    let _ = kill(self.pid, signal);
-                }
+                self.witness.pass_on(signal);
                 continue;
             }
             let mut raw = 0;
@@ -84,13 +82,11 @@ impl Child {
     }
 
     /// A shell takes its terminal back only when we stop. Whoever stops the command alone is no shell.
-    fn stop_too(&self, signal: Signal) {
-        let in_foreground =
-            || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
-        if signal == Signal::SIGTSTP || in_foreground() {
+    fn stop_too(&mut self, signal: Signal) {
+        if signal == Signal::SIGTSTP || self.witness.is_in_foreground() {
             let set = SigSet::from(signal);
             let _ = (raise(signal), set.thread_unblock(), set.thread_block());
-            let _ = kill(self.pid, Signal::SIGCONT);
+            self.witness.pass_on(Signal::SIGCONT);
         }
     }
 }
@@ -110,54 +106,63 @@ pub fn failure_code(error: &io::Error) -> ExitCode {
     ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
-/// An idle member of our process group. A signal that it got too has reached the command already.
-struct Witness {
-    pid: Pid,
-    socket: UnixStream,
-}
+/// An idle member of our process group, with the command's user. It signals the command, which the parser may not.
+///
+/// A signal that it got too has reached the command already, and is not sent again.
+struct Witness(Helper);
+
+/// The request that is no signal's number.
+const IS_IN_FOREGROUND: u8 = 0;
 
 impl Witness {
-    fn spawn() -> io::Result<Self> {
-        let (pid, socket) = spawn(|mut socket| {
-            // Another name, or `pkill overhear` would pass for a signal to the group.
-            let _ = (prctl::set_name(c"signal-witness"), overhear_probe::privileges::drop_all());
-            // SAFETY: `spawn` ends this process without using or dropping another descriptor.
-            unsafe { overhear_probe::close_all_but(std::os::fd::AsFd::as_fd(&socket)) };
-            let mut number = [0];
-            while socket.read_exact(&mut number).is_ok() {
-                let set: SigSet = Signal::try_from(i32::from(number[0])).into_iter().collect();
-                let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-                // SAFETY: the set and the time outlive the call, and the details are optional.
-                let pending = unsafe { libc::sigtimedwait(set.as_ref(), ptr::null_mut(), &at_once) } > 0;
-                let _ = socket.write_all(&[pending.into()]);
-            }
-        })?;
-        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-        Ok(Self { pid, socket })
+    fn spawn(command: Pid) -> io::Result<Self> {
+        // Unlike a pid, this never comes to mean another process.
+        // SAFETY: the call takes no pointers, and its result is a new descriptor.
+        let command = unsafe {
+            OwnedFd::from_raw_fd(
+                Errno::result(libc::syscall(libc::SYS_pidfd_open, command.as_raw(), 0))? as i32
+            )
+        };
+        // Another name than ours, or `pkill overhear` would pass for a signal to the group.
+        Helper::spawn(c"signal-witness", &[command.as_raw_fd()], |socket| Self::serve(socket, &command))
+            .map(Self)
     }
 
-    fn got(&mut self, signal: Signal) -> bool {
+    fn pass_on(&mut self, signal: Signal) {
+        if self.0.socket.write_all(&[signal as u8]).is_err() {
+            tracing::warn!("cannot pass {signal} on to the command: signal-witness has ended");
+        }
+    }
+
+    fn is_in_foreground(&mut self) -> bool {
         let mut answer = [0];
-        self.socket.write_all(&[signal as u8]).and_then(|()| self.socket.read_exact(&mut answer)).is_ok()
+        let socket = &mut self.0.socket;
+        socket.write_all(&[IS_IN_FOREGROUND]).and_then(|()| socket.read_exact(&mut answer)).is_ok()
             && answer == [1]
     }
-}
 
-impl Drop for Witness {
-    fn drop(&mut self) {
-        let _ = (kill(self.pid, Signal::SIGKILL), waitpid(self.pid, None));
+    fn serve(mut socket: UnixStream, command: &OwnedFd) {
+        let mut request = [0];
+        while socket.read_exact(&mut request).is_ok() {
+            if request == [IS_IN_FOREGROUND] {
+                let is_ours = |terminal| tcgetpgrp(terminal) == Ok(getpgrp());
+                let _ = socket.write_all(&[File::open("/dev/tty").is_ok_and(is_ours).into()]);
+            } else if let Ok(signal) = Signal::try_from(i32::from(request[0]))
+                && (signal == Signal::SIGCONT || (SIGNALS.contains(&signal) && !take_pending(signal)))
+            {
+                let details = ptr::null::<libc::siginfo_t>();
+                // SAFETY: the details are optional.
+                unsafe {
+                    libc::syscall(libc::SYS_pidfd_send_signal, command.as_raw_fd(), signal as i32, details, 0)
+                };
+            }
+        }
     }
 }
 
-/// Runs `body` in a child, which is joined to us by a socket.
-fn spawn(body: impl FnOnce(UnixStream)) -> io::Result<(Pid, UnixStream)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    // SAFETY: this process has one thread.
-    if let ForkResult::Parent { child } = unsafe { fork()? } {
-        return Ok((child, ours));
-    }
-    drop(ours);
-    body(theirs);
-    // SAFETY: it skips the exit handlers, which are the parent's.
-    unsafe { libc::_exit(127) }
+/// Whether this process has got `signal`, which it keeps blocked, since it last asked.
+fn take_pending(signal: Signal) -> bool {
+    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the set and the time outlive the call, and the details are optional.
+    unsafe { libc::sigtimedwait(SigSet::from(signal).as_ref(), ptr::null_mut(), &at_once) > 0 }
 }

@@ -1,14 +1,11 @@
 //! The hash key's file: any text of 32 characters or more, from which the key is derived.
 
-use std::fs::{self, DirBuilder};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::{env, path};
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
+use overhear_confine::place::{Existing, OFlag, Place};
 use overhear_model::hash::HashKey;
-use tempfile::NamedTempFile;
 
 const SHORTEST: usize = 32;
 
@@ -41,8 +38,10 @@ fn open(path: &Path) -> Result<HashKey> {
     if !path.exists() {
         create(path).with_context(|| format!("cannot make the hash key {}", path.display()))?;
     }
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read the hash key {}", path.display()))?;
+    let file = Place::find(path).and_then(|place| place.open(OFlag::O_RDONLY, 0));
+    let text = file
+        .and_then(io::read_to_string)
+        .with_context(|| format!("cannot read the hash key {}", path.display()))?;
     let secret = text.trim_start_matches('\u{feff}').trim();
     ensure!(secret.len() >= SHORTEST, "the hash key {} has fewer than {SHORTEST} characters", path.display());
     // Stored hashes depend on this text.
@@ -51,21 +50,16 @@ fn open(path: &Path) -> Result<HashKey> {
 
 /// Whole or not at all, with mode 0600. Of two that start at once, the first wins.
 fn create(path: &Path) -> Result<()> {
-    let path = path::absolute(path)?;
-    let folder = path.parent().context("it has no folder")?;
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = NamedTempFile::new_in(folder)?;
-    writeln!(file, "{}", blake3::Hash::from(random()?))?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
-        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),
-        _ => Ok(()),
-    }
+    let text = format!("{}\n", blake3::Hash::from(random()?));
+    Ok(Place::make_way(path, 0o700)?.put(text.as_bytes(), 0o600, Existing::Keep)?)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::MetadataExt;
+
+    use tempfile::NamedTempFile;
 
     use super::*;
 

@@ -2,8 +2,12 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -13,6 +17,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 const MAX_DEFERRED: usize = 64 << 10;
+const PATIENCE_MS: u16 = 1000;
 
 static DEFERRED: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 
@@ -34,12 +39,27 @@ pub fn defer() -> Deferral {
 
 impl Drop for Deferral {
     fn drop(&mut self) {
-        let _ = io::stderr().write_all(&deferred().take().unwrap_or_default());
+        print(&deferred().take().unwrap_or_default());
     }
 }
 
 fn deferred() -> MutexGuard<'static, Option<Vec<u8>>> {
     DEFERRED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Writes to standard error, but gives up if nobody reads that: `--out` may have filled the same pipe.
+pub fn print(text: &[u8]) {
+    static IS_BLOCKED: AtomicBool = AtomicBool::new(false);
+    let mut stderr = io::stderr();
+    // A pipe that has room takes this much at once.
+    for piece in text.chunks(libc::PIPE_BUF) {
+        let patience = if IS_BLOCKED.load(Relaxed) { 0 } else { PATIENCE_MS };
+        let is_blocked = poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], patience) == Ok(0);
+        IS_BLOCKED.store(is_blocked, Relaxed);
+        if is_blocked || stderr.write_all(piece).is_err() {
+            return;
+        }
+    }
 }
 
 struct Output;
@@ -49,7 +69,7 @@ impl Write for Output {
         match &mut *deferred() {
             Some(kept) if kept.len() < MAX_DEFERRED => kept.extend(line),
             Some(_) => {}
-            None => drop(io::stderr().write_all(line)),
+            None => print(line),
         }
         Ok(line.len())
     }

@@ -3,13 +3,14 @@
 mod child;
 mod commands;
 mod config;
+mod confinement;
+mod helper;
 mod key;
 mod log;
 mod naming;
 mod pipeline;
 mod signals;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -54,7 +55,7 @@ enum Command {
 
 fn main() -> ExitCode {
     config::parse().and_then(dispatch).unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "overhear: {error:#}");
+        log::print(format!("overhear: {error:#}\n").as_bytes());
         ExitCode::FAILURE
     })
 }

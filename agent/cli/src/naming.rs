@@ -20,10 +20,14 @@ pub struct Naming {
 impl Naming {
     pub fn poll(&mut self) -> Option<CallEvent> {
         let mut event = self.genai.poll()?;
+        let is_finished = matches!(event, CallEvent::Finished(_));
         if let (Some(pods), CallEvent::Requested(call) | CallEvent::Finished(call)) =
             (&mut self.pods, &mut event)
         {
             if pods.hides(&call.connection.process) {
+                if is_finished {
+                    pods.count_hidden(&call.connection.process);
+                }
                 return Some(CallEvent::Withdrawn(call.id));
             }
             call.connection = named(pods, &call.connection);

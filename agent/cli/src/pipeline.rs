@@ -1,5 +1,6 @@
 //! Joins the stages from chunks to outputs, for every command that observes.
 
+use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
+use overhear_confine::identity;
 use overhear_export::Exporter;
 use overhear_genai::{Genai, Prices};
 use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
@@ -15,11 +17,12 @@ use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::ProcessId;
 use overhear_model::time::Time;
-use overhear_probe::privileges;
 use overhear_runs::Runs;
 use overhear_view::{Mode, Terminal};
 use overhear_wire::Wire;
 
+use crate::confinement::{self, Confinement};
+use crate::helper::{Helper, Inherited};
 use crate::key;
 use crate::naming::Naming;
 
@@ -69,7 +72,7 @@ impl Settings {
         {
             return Ok(None);
         }
-        privileges::become_invoker().context("cannot become the user who ran sudo")
+        identity::become_invoker().context("cannot become the user who ran sudo")
     }
 }
 
@@ -81,6 +84,9 @@ pub struct Purpose {
     pub one_trace: Option<String>,
     /// The user that this process has become, whose home the environment may not name.
     pub user: Option<User>,
+    pub inherited: Inherited,
+    /// The socket that `tap` reads.
+    pub packet_socket: Option<RawFd>,
 }
 
 pub struct Pipeline {
@@ -95,24 +101,32 @@ pub struct Pipeline {
     /// When what is open was last listed, and how long that list serves.
     listed: (Time, Duration),
     flush: Duration,
+    /// The process that writes the files.
+    pub keeper: Helper,
 }
 
 impl Pipeline {
-    /// Opens the outputs and starts threads, so call it after the last fork and without privileges.
-    pub fn start(settings: &Settings, Purpose { mode, one_trace, user }: Purpose) -> Result<Self> {
+    /// Opens the outputs, starts threads and confines this process, so call it after every fork and `open`.
+    pub fn start(settings: &Settings, purpose: Purpose) -> Result<Self> {
+        let Purpose { mode, one_trace, user, inherited, packet_socket } = purpose;
+        confinement::drop_privileges()?;
         let (limits, health) = (settings.limits, Arc::<Health>::default());
         let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
         let home = user.map(|user| user.dir).or_else(env::home_dir);
         let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
         let is_live = matches!(mode, Mode::Live);
+        let confinement = Confinement::begin(&settings.export)?;
+        let check = || overhear_export::check_with(&settings.export, &confinement.files);
         // Before the exporter starts, which would add its own complaint.
         if !is_live {
-            overhear_export::check(&settings.export)?;
+            check()?;
         }
-        let exporter = Exporter::start(&settings.export, key, limits, health.clone())?;
-        if is_live && let Err(error) = overhear_export::check(&settings.export) {
+        let exporter =
+            Exporter::start_with(&settings.export, &confinement.files, key, limits, health.clone())?;
+        if is_live && let Err(error) = check() {
             tracing::warn!("{error}");
         }
+        let keeper = confinement.complete(inherited, packet_socket)?;
         let (content, providers) = (exporter.wants_content(), settings.providers.clone());
         let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
         Ok(Self {
@@ -133,6 +147,7 @@ impl Pipeline {
             now: Time(0),
             last_tick: Time(0),
             listed: (Time(0), Duration::ZERO),
+            keeper,
         })
     }
 

@@ -119,7 +119,7 @@ impl Filter {
     /// It cannot open or change a file, make a socket, start a process or program, or signal another process.
     pub fn computing() -> Self {
         let mut filter = Self::default();
-        for calls in [MEMORY, THREADS, SIGNAL_HANDLING, FACTS, WAITING, READING, WRITING] {
+        for calls in [MEMORY, THREADS, SIGNAL_HANDLING, FACTS, WAITING, READING, WRITING, FILE_FACTS] {
             filter = filter.allow(calls);
         }
         // Threads only. The flags of `clone3` are out of seccomp's sight, so libc must fall back to this.
@@ -165,12 +165,12 @@ impl Filter {
         self.allow_if(SYS_openat, [masked(2, changes, 0)]);
         #[cfg(target_arch = "x86_64")]
         self.allow_if(SYS_open, [masked(1, changes, 0)]);
-        self.allow(CONNECTING).allow(FILE_FACTS)
+        self.allow(CONNECTING)
     }
 
     /// Adds making, writing, renaming and deleting files.
     pub fn keeping_files(self) -> Self {
-        self.allow(FILE_FACTS).allow(FILE_CHANGES)
+        self.allow(FILE_CHANGES)
     }
 
     /// Takes back all but reading from a packet socket: it sends nothing, and keeps its filter and interface.

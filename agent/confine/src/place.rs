@@ -4,17 +4,20 @@
 //! be swapped between the check and the use.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File, Metadata};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use nix::errno::Errno;
 pub use nix::fcntl::OFlag;
-use nix::fcntl::{AT_FDCWD, openat, readlinkat};
+use nix::fcntl::{AT_FDCWD, AtFlags, openat, readlinkat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
-use nix::unistd::Uid;
+use nix::unistd::{Uid, UnlinkatFlags, linkat, unlinkat};
 
 use crate::identity;
 
@@ -29,6 +32,13 @@ pub struct Place {
     is_descriptor: bool,
 }
 
+/// What [`Place::put`] does if the name is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Existing {
+    Keep,
+    Replace,
+}
+
 impl Place {
     /// Follows `path` to its last name. As root or under sudo, it refuses another user's symbolic link.
     pub fn find(path: &Path) -> io::Result<Self> {
@@ -40,12 +50,7 @@ impl Place {
         Self::walk(path, Some(Mode::from_bits_truncate(mode)))
     }
 
-    /// For calls such as `renameat`. It cannot be read.
-    pub fn folder(&self) -> &File {
-        &self.folder
-    }
-
-    pub fn name(&self) -> &OsStr {
+    fn name(&self) -> &OsStr {
         &self.name
     }
 
@@ -68,7 +73,52 @@ impl Place {
         debug_assert!(!flags.contains(OFlag::O_TRUNC), "it would take effect before the check");
         // Opening a FIFO waits for its other end, so only one that has passed the check is waited for.
         let is_regular = self.look()?.is_none_or(|facts| facts.is_file());
-        self.open_checked(if is_regular { flags | OFlag::O_NONBLOCK } else { flags }, mode)
+        if !is_regular || flags.contains(OFlag::O_NONBLOCK) {
+            return self.open_checked(flags, mode);
+        }
+        loop {
+            match self.open_checked(flags | OFlag::O_NONBLOCK, mode) {
+                // A file server has a lease on it, which the kernel is now breaking.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    thread::sleep(Duration::from_millis(10))
+                }
+                opened => return opened,
+            }
+        }
+    }
+
+    /// Puts a file with these bytes there, whole or not at all.
+    pub fn put(&self, bytes: &[u8], mode: u32, existing: Existing) -> io::Result<()> {
+        let mut staging = self.name.clone();
+        staging.push(format!("#{:x}", RandomState::new().hash_one(())));
+        let (folder, staging) = (&self.folder, &*staging);
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mut file = File::from(openat(folder, staging, flags, Mode::from_bits_truncate(mode))?);
+        let placed = file.write_all(bytes).and_then(|()| match existing {
+            Existing::Replace => Ok(renameat(folder, staging, folder, self.name())?),
+            Existing::Keep => {
+                // Nothing would ever replace a file that a crash has left empty.
+                file.sync_all()?;
+                match linkat(folder, staging, folder, self.name(), AtFlags::empty()) {
+                    Ok(()) | Err(Errno::EEXIST) => Ok(()),
+                    Err(error) => Err(error.into()),
+                }
+            }
+        });
+        if placed.is_err() || existing == Existing::Keep {
+            let _ = unlinkat(folder, staging, UnlinkatFlags::NoRemoveDir);
+        }
+        placed
+    }
+
+    /// Gives it another name in its folder.
+    pub fn rename(&self, name: &OsStr) -> io::Result<()> {
+        Ok(renameat(&self.folder, self.name(), &self.folder, name)?)
+    }
+
+    /// Deletes a name in its folder. A link is deleted itself, and not followed.
+    pub fn delete_sibling(&self, name: &OsStr) -> io::Result<()> {
+        Ok(unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?)
     }
 
     fn open_checked(&self, mut flags: OFlag, mode: u32) -> io::Result<File> {
@@ -153,6 +203,13 @@ fn owner(facts: &Metadata) -> Owner {
     match Uid::from_raw(facts.uid()) {
         uid if uid.is_root() || uid == Uid::effective() => Owner::UsOrRoot,
         uid if is_invoker(uid) => Owner::Invoker,
+        // In a user namespace the machine's root has another number, which the owner of /proc shows.
+        _ if fs::metadata("/proc/self")
+            .and(fs::metadata("/proc"))
+            .is_ok_and(|it| it.uid() == facts.uid()) =>
+        {
+            Owner::UsOrRoot
+        }
         _ => Owner::Other,
     }
 }

@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 use crate::content::{Captured, Policy, store};
 use crate::file::SpanFile;
 use crate::intake::Intake;
+use crate::keeper::Files;
 use crate::listen::{Listener, Probes};
 use crate::metrics::Metrics;
 use crate::otlp::{self, Outbox, Receivers, Signal};
@@ -30,6 +31,13 @@ use crate::{Error, Settings};
 ///
 /// Not to be called from an async task.
 pub fn check(settings: &Settings) -> Result<(), Error> {
+    let (files, keeper) = Files::open(&Settings { out: None, ..settings.clone() })?;
+    keeper.start()?;
+    check_with(settings, &files)
+}
+
+/// The same, for files that are open already.
+pub fn check_with(settings: &Settings, files: &Files) -> Result<(), Error> {
     let receivers = Receivers::resolve(settings)?;
     let store = store_url(settings);
     if receivers.is_empty() && store.is_none() {
@@ -39,7 +47,7 @@ pub fn check(settings: &Settings) -> Result<(), Error> {
     let checked = runtime.block_on(async {
         otlp::check(&receivers).await?;
         match store {
-            Some(url) => store::check(url).await,
+            Some(url) => store::check(url, files).await,
             None => Ok(()),
         }
     });
@@ -62,13 +70,27 @@ struct Running {
     /// Each thread holds a sender, and sends nothing.
     threads: std::sync::Mutex<mpsc::Receiver<()>>,
     queue_capacity: usize,
+    file_capacity: usize,
     stats: Arc<Stats>,
 }
 
 impl Exporter {
-    /// Refuses bad settings, but asks no receiver whether it is up: `check` does.
+    /// Starts it with a keeper of its own in this process.
     pub fn start(
         settings: &Settings,
+        key: HashKey,
+        limits: Limits,
+        health: Arc<Health>,
+    ) -> Result<Self, Error> {
+        let (files, keeper) = Files::open(settings)?;
+        keeper.start()?;
+        Self::start_with(settings, &files, key, limits, health)
+    }
+
+    /// Refuses bad settings, but asks no receiver whether it is up: `check` does.
+    pub fn start_with(
+        settings: &Settings,
+        files: &Files,
         key: HashKey,
         limits: Limits,
         health: Arc<Health>,
@@ -102,7 +124,7 @@ impl Exporter {
         };
         let (traces, logs) = (outbox(Signal::Traces)?, outbox(Signal::Logs)?);
         if let Some(url) = store_url {
-            let (writer, uploader) = store::open(url, settings, key, queue_capacity, &stats)?;
+            let (writer, uploader) = store::open(url, settings, files, key, queue_capacity, &stats)?;
             policy.store = Some(writer);
             tasks.push(Box::pin(uploader.run()));
         }
@@ -129,14 +151,15 @@ impl Exporter {
         }
         drop(entered);
 
-        let open = |path| SpanFile::open(path, settings, memory / 8, stats.clone());
+        let file_capacity = memory / 8;
+        let span_file = |keeper| SpanFile::new(keeper, dialect, file_capacity, stats.clone());
         let intake = Arc::new(Intake::new(memory / 4, stats.clone()));
         let worker = Worker {
             intake: intake.clone(),
             metrics: metrics.clone(),
             sampler: Sampler::new(settings, memory / 8),
             policy,
-            file: settings.out.as_deref().map(open).transpose()?,
+            file: files.out.clone().map(span_file),
             traces,
             logs,
             stats: stats.clone(),
@@ -150,10 +173,14 @@ impl Exporter {
             })?;
         }
         spawn("export", alive, probes.clone(), move || {
-            worker.run();
+            let file = worker.run();
             drop(working);
+            if let Some(file) = file {
+                file.finish();
+            }
         })?;
-        let running = Running { intake, metrics, threads: threads.into(), queue_capacity, stats };
+        let running =
+            Running { intake, metrics, threads: threads.into(), queue_capacity, file_capacity, stats };
         Ok(Self { running: Some(running), wants_content, probes, address })
     }
 
@@ -177,10 +204,17 @@ impl Exporter {
 
     /// Waits until working outputs have caught up. For a source that can wait, such as a capture file.
     pub fn wait_for_room(&self) {
-        let Some(Running { intake, stats, queue_capacity, .. }) = &self.running else { return };
+        let Some(Running { intake, stats, queue_capacity, file_capacity, .. }) = &self.running else {
+            return;
+        };
         let queues = [&stats.traces, &stats.logs, &stats.store];
         let behind = || queues.iter().any(|queue| queue.bytes() > queue_capacity / 8 && !queue.is_failing());
-        while !self.probes.broken.load(Relaxed) && (intake.is_crowded() || behind()) {
+        // What is in the intake will join the file's queue, even if the file blocks.
+        let file_behind = || {
+            let queued = stats.file.bytes();
+            queued > 0 && queued + stats.intake.bytes() > file_capacity / 3 && !stats.file.is_failing()
+        };
+        while !self.probes.broken.load(Relaxed) && (intake.is_crowded() || behind() || file_behind()) {
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -221,7 +255,7 @@ pub(crate) fn runtime() -> Result<Runtime, Error> {
     builder.enable_all().max_blocking_threads(4).build().map_err(|error| Error::Thread(error.to_string()))
 }
 
-fn store_url(settings: &Settings) -> Option<&str> {
+pub(crate) fn store_url(settings: &Settings) -> Option<&str> {
     settings.content_store.as_deref().filter(|_| settings.content_mode() != ContentMode::NoContent)
 }
 

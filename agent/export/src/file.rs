@@ -1,11 +1,7 @@
-//! `--out`: appends OTLP JSON lines, rotates by size, and waits out a full disk.
+//! `--out`: turns spans into OTLP JSON lines for the keeper, and queues them while it cannot write.
 
-use std::fs::{self, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::mem::replace;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use opentelemetry_proto::tonic::logs::v1::LogsData;
 use opentelemetry_proto::tonic::trace::v1::TracesData;
@@ -13,43 +9,38 @@ use opentelemetry_proto::transform::logs::tonic::group_logs_by_resource_and_scop
 use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
 use opentelemetry_sdk::logs::LogBatch;
 
+use crate::Dialect;
 use crate::item::Item;
+use crate::keeper::Channel;
 use crate::mapping::{log_records, resource, span_data};
 use crate::queue::{Batch, Queue};
 use crate::stats::Stats;
-use crate::{Dialect, Error, Settings};
+
+/// How long the other outputs wait for one line, before the file counts as blocked.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct SpanFile {
-    lines: Lines,
+    keeper: Arc<Channel>,
     dialect: Dialect,
     capacity: usize,
     spans: Queue,
     events: Queue,
-    /// The line that could not be written.
-    unwritten: Option<(Batch, Vec<u8>)>,
+    /// The line that is not written yet.
+    unwritten: Option<Line>,
     stats: Arc<Stats>,
 }
 
+struct Line {
+    batch: Batch,
+    text: Vec<u8>,
+    /// The keeper has yet to answer, as when nobody reads a pipe. Otherwise it has reported an error.
+    is_blocked: bool,
+}
+
 impl SpanFile {
-    pub fn open(path: &Path, settings: &Settings, capacity: usize, stats: Arc<Stats>) -> Result<Self, Error> {
-        let failed = |error| Error::setting("--out", format!("cannot write to {}: {error}", path.display()));
-        let path = std::path::absolute(path).map_err(failed)?;
-        let file = open(&path).map_err(failed)?;
-        Ok(Self {
-            lines: Lines {
-                path,
-                file,
-                max_size: settings.out_max_size as u64,
-                keep: settings.out_keep,
-                warned: false,
-            },
-            dialect: settings.chosen_dialect(),
-            capacity,
-            spans: Queue::new(capacity),
-            events: Queue::new(capacity),
-            unwritten: None,
-            stats,
-        })
+    pub fn new(keeper: Arc<Channel>, dialect: Dialect, capacity: usize, stats: Arc<Stats>) -> Self {
+        let spans = Queue::new(capacity);
+        Self { keeper, dialect, capacity, spans, events: Queue::new(capacity), unwritten: None, stats }
     }
 
     pub fn push(&mut self, span: Arc<Item>, event: Option<Arc<Item>>) {
@@ -71,21 +62,35 @@ impl SpanFile {
         self.unwritten.is_some()
     }
 
+    /// Writes what is queued, unless the file fails or blocks.
     pub fn flush(&mut self) {
-        while let Some((batch, line)) = self.unwritten.take().or_else(|| self.next_line()) {
+        self.write(|line| Some(if line.is_blocked { Duration::ZERO } else { PATIENCE }));
+    }
+
+    /// Writes the rest, however long the file blocks. Whoever waits for this has a deadline.
+    pub fn finish(mut self) {
+        self.write(|_| None);
+    }
+
+    fn write(&mut self, patience: impl Fn(&Line) -> Option<Duration>) {
+        while let Some(line) = self.unwritten.take().or_else(|| self.next_line()) {
             let output = &self.stats.file;
-            if let Err(error) = self.lines.append(&line) {
-                output.failed(&error.to_string());
-                self.unwritten = Some((batch, line));
-                return;
+            match self.keeper.offer(&line.text, patience(&line)) {
+                Some(Ok(())) => {
+                    output.delivered(line.batch.items.len());
+                    line.batch.release(output);
+                }
+                Some(Err(cause)) => {
+                    output.failed(&cause);
+                    return self.unwritten = Some(Line { is_blocked: false, ..line });
+                }
+                None => return self.unwritten = Some(Line { is_blocked: true, ..line }),
             }
-            output.delivered(batch.items.len());
-            batch.release(output);
         }
     }
 
     /// Log records go first, so that a reader has a call's content when its span comes.
-    fn next_line(&mut self) -> Option<(Batch, Vec<u8>)> {
+    fn next_line(&mut self) -> Option<Line> {
         let (batch, json) = if let Some(batch) = self.events.pop() {
             let (records, scope) = (log_records(&batch.items, self.dialect), self.dialect.scope());
             let records: Vec<_> = records.iter().map(|record| (record, &scope)).collect();
@@ -99,123 +104,8 @@ impl SpanFile {
                 group_spans_by_resource_and_scope(span_data(&batch.items, self.dialect), &resource);
             (batch, serde_json::to_vec(&TracesData { resource_spans }))
         };
-        let mut line = json.expect("OTLP messages always serialize");
-        line.push(b'\n');
-        Some((batch, line))
+        let mut text = json.expect("OTLP messages always serialize");
+        text.push(b'\n');
+        Some(Line { batch, text, is_blocked: false })
     }
-}
-
-struct Lines {
-    path: PathBuf,
-    file: File,
-    max_size: u64,
-    keep: Option<usize>,
-    warned: bool,
-}
-
-impl Lines {
-    /// Writes all of the line or none of it.
-    fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        if !self.file.metadata()?.is_file() {
-            return self.file.write_all(line);
-        }
-        // Another overhear may share the file. Where locks are not supported, appending still works.
-        loop {
-            _ = self.file.lock();
-            let written = self.append_locked(line);
-            _ = self.file.unlock();
-            if written? {
-                return Ok(());
-            }
-            self.file = open(&self.path)?;
-        }
-    }
-
-    /// Returns false if the path no longer names our file.
-    fn append_locked(&mut self, line: &[u8]) -> io::Result<bool> {
-        let ours = self.file.metadata()?;
-        let named = fs::symlink_metadata(&self.path);
-        // A link such as /dev/stdout is not ours to rename, and a folder may have been closed to us since the start.
-        let movable = match &named {
-            Ok(named) if named.is_symlink() => false,
-            Ok(named) if identity(named) != identity(&ours) => return Ok(false),
-            Ok(_) => true,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-            Err(_) => false,
-        };
-        if movable && ours.len() > 0 && ours.len() + line.len() as u64 > self.max_size {
-            match self.rotate() {
-                Ok(()) => return Ok(false),
-                // A large file is better than lost spans.
-                Err(error) if !replace(&mut self.warned, true) => {
-                    tracing::warn!("cannot rotate {}: {error}", self.path.display());
-                }
-                Err(_) => {}
-            }
-        }
-        let written = self.end_torn_line(ours.len()).and_then(|()| self.file.write_all(line));
-        if written.is_err() {
-            _ = self.file.set_len(ours.len());
-        }
-        written.map(|()| true)
-    }
-
-    /// A writer that was killed may have left half a line, which must not swallow the next.
-    fn end_torn_line(&mut self, length: u64) -> io::Result<()> {
-        let mut last = *b"\n";
-        if let Some(at) = length.checked_sub(1) {
-            self.file.read_exact_at(&mut last, at)?;
-        }
-        if last == *b"\n" { Ok(()) } else { self.file.write_all(b"\n") }
-    }
-
-    fn rotate(&self) -> io::Result<()> {
-        let numbered = |number: u64| self.path.with_added_extension(number.to_string());
-        let mut numbers = Vec::new();
-        for entry in fs::read_dir(self.path.parent().unwrap_or(Path::new("/")))? {
-            let path = entry?.path();
-            let number = path.extension().and_then(|extension| extension.to_str()?.parse::<u32>().ok());
-            numbers.extend(number.map(u64::from).filter(|number| numbered(*number) == path));
-        }
-        numbers.sort_unstable();
-        let next = numbers.last().map_or(1, |last| last + 1);
-        fs::rename(&self.path, numbered(next))?;
-        tracing::warn!(
-            "{} reached --out-max-size; earlier spans are in {}",
-            self.path.display(),
-            numbered(next).display()
-        );
-        numbers.push(next);
-        for old in numbers.into_iter().rev().skip(self.keep.unwrap_or(usize::MAX)).map(numbered) {
-            match fs::remove_file(&old) {
-                Ok(()) => tracing::info!("deleted {}, as --out-keep asks", old.display()),
-                Err(error) => tracing::warn!("cannot delete {}: {error}", old.display()),
-            }
-        }
-        Ok(())
-    }
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    // A pipe that we also read would never tell us that its reader has gone.
-    let regular = fs::metadata(path).map_or(true, |metadata| metadata.is_file());
-    let file = OpenOptions::new().read(regular).append(true).create(true).mode(0o600).open(path)?;
-    if regular {
-        let mut start = [0; 32];
-        let length = file.read_at(&mut start, 0)?;
-        let start = String::from_utf8_lossy(&start[..length]);
-        let start = start.trim_start_matches(['\u{feff}', '{', ' ', '\r', '\n']);
-        let redirected = path.is_symlink() && path.starts_with("/dev");
-        if !(redirected || start.starts_with("\"resource") || "\"resource".starts_with(start)) {
-            return Err(io::Error::other("it exists and is not a span file; choose another name"));
-        }
-        if file.metadata()?.mode() & 0o077 != 0 {
-            file.set_permissions(Permissions::from_mode(0o600))?;
-        }
-    }
-    Ok(file)
-}
-
-fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
 }

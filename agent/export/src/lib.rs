@@ -1,8 +1,9 @@
 //! Exports spans and metrics, and reads span files.
 //!
 //! ```text
-//! Exporter ─ intake ─▶ worker thread: metrics, sampling, content ─▶ span file
-//!                                  └─ queues ─▶ network thread: OTLP, content store, /metrics
+//! Exporter ─ intake ─▶ worker thread: metrics, sampling, content ─▶ keeper: span file
+//!                                  └─ queues ─▶ network thread: OTLP, S3, /metrics
+//!                                                                └▶ keeper: folder store
 //! ```
 
 #![forbid(unsafe_code)]
@@ -13,9 +14,11 @@ mod exporter;
 mod file;
 mod intake;
 mod item;
+mod keeper;
 mod listen;
 mod mapping;
 mod metrics;
+mod needs;
 mod otlp;
 mod queue;
 mod read;
@@ -25,7 +28,9 @@ mod stats;
 mod worker;
 
 pub use error::Error;
-pub use exporter::{Exporter, check};
+pub use exporter::{Exporter, check, check_with};
+pub use keeper::{Files, Keeper};
 pub use mapping::Dialect;
+pub use needs::Needs;
 pub use read::{LineError, Problem, Spans, read_spans};
 pub use settings::{ContentMode, Settings};

@@ -11,7 +11,7 @@ use crate::otlp::Outbox;
 use crate::sample::Sampler;
 use crate::stats::Stats;
 
-const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
+const STUCK_FILE_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     pub intake: Arc<Intake>,
@@ -25,12 +25,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Ends once the intake is closed and empty.
-    pub fn run(mut self) {
+    /// Ends once the intake is closed and empty. Returns the file, whose last lines must delay no other output.
+    pub fn run(mut self) -> Option<SpanFile> {
         let mut kept = Vec::new();
         loop {
             let stuck = self.file.as_ref().is_some_and(SpanFile::is_stuck);
-            let (entries, last) = self.intake.take(if stuck { FULL_DISK_RETRY } else { Duration::MAX });
+            let (entries, last) = self.intake.take(if stuck { STUCK_FILE_RETRY } else { Duration::MAX });
             for entry in entries {
                 if let Some(metrics) = &self.metrics {
                     metrics.record(&entry.span);
@@ -46,11 +46,12 @@ impl Worker {
                 kept.drain(..).for_each(|entry| self.export(entry));
             }
             self.outboxes().for_each(Outbox::wake);
+            if last {
+                self.outboxes().for_each(Outbox::close);
+                return self.file;
+            }
             if let Some(file) = &mut self.file {
                 file.flush();
-            }
-            if last {
-                return self.outboxes().for_each(Outbox::close);
             }
         }
     }

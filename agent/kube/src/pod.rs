@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::{NotUsed, Object};
 use overhear_model::process::Agent;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::selector::Selector;
 use crate::settings::Settings;
@@ -48,7 +48,7 @@ struct Terminated {
     id: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pod {
     pub uid: String,
     pub namespace: String,

@@ -17,7 +17,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use tracing::warn;
 
 use crate::pod::Listed;
-use crate::pods::Pods;
+use crate::tracker::Tracker;
 
 const MAX_QUEUED: usize = 256;
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ pub struct Watch {
     bell: Arc<EventFd>,
 }
 
-/// For [`Pods::update`].
+/// For [`Tracker::update`].
 pub struct Update {
     /// Of the watch that it came from.
     pub(crate) namespace: Option<String>,
@@ -49,8 +49,8 @@ pub enum Error {
 
 impl Watch {
     /// Fails on bad settings, but not on an API server that is down: it keeps trying.
-    pub fn start(pods: &Pods) -> Result<Self, Error> {
-        let settings = pods.settings();
+    pub fn start(tracker: &Tracker) -> Result<Self, Error> {
+        let settings = tracker.settings();
         let node = match &settings.node {
             Some(node) => node.clone(),
             // As the kubelet names it.
@@ -61,7 +61,7 @@ impl Watch {
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let bell = Arc::new(EventFd::from_flags(flags).map_err(io::Error::from)?);
         let (sender, updates) = sync_channel(MAX_QUEUED);
-        let (namespaces, rung) = (pods.namespaces(), bell.clone());
+        let (namespaces, rung) = (tracker.namespaces(), bell.clone());
         thread::Builder::new().name("pods".to_owned()).spawn(move || {
             let watches = namespaces.into_iter().map(|name| follow(&client, name, &node, &sender, &rung));
             runtime.block_on(future::join_all(watches));

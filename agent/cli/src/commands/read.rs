@@ -13,11 +13,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
 use overhear_model::process::ProcessId;
 use overhear_model::time::Time;
-use overhear_probe::privileges;
 use overhear_tap::{Config, KeyLog};
 use overhear_view::Mode;
 use tracing::warn;
 
+use crate::helper::Inherited;
 use crate::pipeline::{self, Pipeline, Purpose};
 use crate::signals::{self, Signals};
 
@@ -39,16 +39,16 @@ pub struct Keys {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    let inherited = Inherited::list();
     let name = if args.file == Path::new("-") { Path::new("standard input") } else { &args.file }.display();
     let file = open(&args.file).with_context(|| format!("cannot open {name}"))?;
     let size = file.metadata().ok().filter(|facts| facts.is_file()).map(|facts| facts.len());
     let keys = args.keys.open()?;
     let signals = Signals::catch(signals::STOP)?;
     let user = args.pipeline.become_owner()?;
-    privileges::drop_all().context("cannot drop privileges")?;
 
-    let mut pipeline =
-        Pipeline::start(&args.pipeline, Purpose { mode: Mode::Summary, one_trace: None, user })?;
+    let purpose = Purpose { mode: Mode::Summary, one_trace: None, user, inherited, packet_socket: None };
+    let mut pipeline = Pipeline::start(&args.pipeline, purpose)?;
     pipeline.exporter.set_ready();
     let bar = progress(size, args.pipeline.quiet)?;
     let shared = bar.clone();

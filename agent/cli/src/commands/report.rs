@@ -1,12 +1,13 @@
 //! `overhear report`: span files as one self-contained page.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use overhear_confine::place::{OFlag, Place};
 use overhear_view::{Loader, Recording, printable};
 
 use super::show::Input;
@@ -40,10 +41,11 @@ pub fn main(Args { input, output }: Args) -> Result<ExitCode> {
 }
 
 fn write(recording: &Recording, title: &str, path: &Path) -> io::Result<()> {
-    let file = File::options().write(true).create(true).truncate(true).mode(MODE).open(path)?;
+    let file = Place::find(path)?.open(OFlag::O_WRONLY | OFlag::O_CREAT, MODE)?;
     // An older file keeps its mode otherwise. A device, such as /dev/stdout, must keep it.
     if file.metadata()?.is_file() {
         file.set_permissions(Permissions::from_mode(MODE))?;
+        file.set_len(0)?;
     }
     let mut out = BufWriter::with_capacity(1 << 16, file);
     recording.write_page(title, &mut out)?;

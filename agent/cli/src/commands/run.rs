@@ -6,11 +6,13 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use overhear_probe::{Capture, privileges};
+use overhear_confine::identity;
+use overhear_probe::Capture;
 use overhear_view::Mode;
 use tracing::{error, warn};
 
 use crate::child::{self, Child};
+use crate::helper::Inherited;
 use crate::log;
 use crate::pipeline::{self, Pipeline, Purpose};
 use crate::signals::Signals;
@@ -33,9 +35,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no command")?;
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy().into_owned();
 
-    // The forks come first, then privileges go, and only then may threads start.
+    let inherited = Inherited::list();
+    // The command is forked before the pipeline confines this process, and so inherits none of that.
     let starting = Capture::run(&args.capture, args.pipeline.limits)?;
-    let user = privileges::become_invoker().context("cannot become the user who ran sudo")?;
+    let user = identity::become_invoker().context("cannot become the user who ran sudo")?;
     let mut command = Command::new(program);
     command.args(arguments);
     if let Some(user) = &user {
@@ -47,9 +50,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let signals = Signals::catch(child::SIGNALS)?;
     let mut child = Child::prepare(command, &signals).context("cannot make a process")?;
-    privileges::drop_all().context("cannot drop privileges")?;
 
-    let purpose = Purpose { mode: Mode::Summary, one_trace: args.one_trace.then(|| name.clone()), user };
+    let one_trace = args.one_trace.then(|| name.clone());
+    let purpose = Purpose { mode: Mode::Summary, one_trace, user, inherited, packet_socket: None };
     let mut pipeline = Pipeline::start(&args.pipeline, purpose)?;
     let mut capture = starting.ready(pipeline.health.clone())?;
     capture.follow(child.pid())?;

@@ -2,17 +2,17 @@
 
 mod namer;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use overhear_probe::privileges;
 use overhear_tap::{Config, Live};
 use overhear_view::Mode;
 use tracing::{info, warn};
 
 use self::namer::Namer;
 use super::read::Keys;
+use crate::helper::Inherited;
 use crate::pipeline::{self, Pipeline, Purpose};
 use crate::signals::{self, Signals};
 
@@ -30,14 +30,16 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    let inherited = Inherited::list();
     let (limits, keys) = (args.pipeline.limits, args.keys.open()?);
     let signals = Signals::catch(signals::STOP)?;
     let mut namer = Namer::start().context("cannot start the search for processes")?;
     let live = Live::open(&args.interface, &args.filter.join(" "), &limits)?;
     let user = args.pipeline.become_owner()?;
-    privileges::drop_all().context("cannot drop privileges")?;
 
-    let mut pipeline = Pipeline::start(&args.pipeline, Purpose { mode: Mode::Live, one_trace: None, user })?;
+    let packet_socket = Some(live.as_fd().as_raw_fd());
+    let purpose = Purpose { mode: Mode::Live, one_trace: None, user, inherited, packet_socket };
+    let mut pipeline = Pipeline::start(&args.pipeline, purpose)?;
     pipeline.exporter.set_ready();
     info!("listening on {}", args.interface);
 

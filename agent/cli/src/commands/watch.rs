@@ -1,16 +1,19 @@
 //! `overhear watch`: the daemon.
 
+mod pods;
+
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use overhear_kube::{Pods, Rule, Watch, Wider};
-use overhear_probe::{Capture, CgroupRule, Scope, privileges};
+use overhear_kube::{Pods, Tracker, Wider};
+use overhear_probe::{Capture, Scope};
 use overhear_view::Mode;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
+use self::pods::Watcher;
+use crate::helper::Inherited;
 use crate::pipeline::{self, Pipeline, Purpose};
 use crate::signals::{self, Signals};
 
@@ -34,38 +37,35 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
     );
     // Rules would turn a scope of pids into one that probes files for every process.
     let is_ruled = kube.has_scope() || scope.all || !scope.cgroups.is_empty() || !scope.containers.is_empty();
-    let pods = kube.is_on().then(|| Pods::new(kube, wider(&scope)));
-    scope.rules = pods.as_ref().filter(|_| is_ruled).map(rules);
-    let mut sent = scope.rules.clone();
+    let tracker = kube.is_on().then(|| Tracker::new(kube.clone(), wider(&scope)));
+    scope.rules = tracker.as_ref().filter(|_| is_ruled).map(pods::rules);
 
+    let inherited = Inherited::list();
     let mut starting = Capture::watch(&capture, scope, settings.limits)?;
-    let mut rule_sender = starting.take_rule_sender();
     let signals = Signals::catch(signals::STOP)?;
     let user = settings.become_owner()?;
-    privileges::drop_all().context("cannot drop privileges")?;
-
-    let watch = pods.as_ref().map(Watch::start).transpose()?;
+    let rule_sender = starting.take_rule_sender();
+    let mut watcher = tracker.map(|tracker| Watcher::start(tracker, rule_sender)).transpose()?;
     let interrupts = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-    for source in watch.iter().map(AsFd::as_fd).chain([signals.as_fd()]) {
+    for source in watcher.iter().map(AsFd::as_fd).chain([signals.as_fd()]) {
         interrupts.add(source, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
     }
-    let mut pipeline = Pipeline::start(&settings, Purpose { mode: Mode::Live, one_trace: None, user })?;
-    pipeline.naming.pods = pods;
+    let purpose = Purpose { mode: Mode::Live, one_trace: None, user, inherited, packet_socket: None };
+    let mut pipeline = Pipeline::start(&settings, purpose)?;
+    pipeline.naming.pods = watcher.is_some().then(|| Pods::new(kube, pipeline.health.clone()));
     let mut capture = starting.ready(pipeline.health.clone())?;
 
     let mut is_ready = false;
     let outcome = loop {
-        if let (Some(watch), Some(pods)) = (&watch, &mut pipeline.naming.pods)
-            && pods.update(watch.updates(), Instant::now())
+        if let (Some(watcher), Some(pods)) = (&mut watcher, &mut pipeline.naming.pods)
+            && let Err(error) = watcher.update(pods)
         {
-            let current = rules(pods);
-            debug!("pods changed; {} in scope", current.iter().filter(|rule| rule.allow).count());
-            if let Some(sent) = sent.as_mut().filter(|sent| **sent != current) {
-                sent.clone_from(&current);
-                rule_sender.as_mut().map(|sender| sender.set(current)).transpose()?;
-            }
+            break Err(error);
         }
-        if !is_ready && pipeline.naming.pods.as_ref().is_none_or(Pods::is_listed) {
+        if pipeline.keeper.has_ended() {
+            break Err(anyhow!("the process that writes files has ended"));
+        }
+        if !is_ready && watcher.as_ref().is_none_or(Watcher::is_listed) {
             is_ready = true;
             capture.settle()?;
             pipeline.exporter.set_ready();
@@ -79,7 +79,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
                 info!("every process in scope has ended");
                 break Ok(());
             }
-            Err(error) => break Err(error),
+            Err(error) => break Err(error.into()),
         }
     };
     capture.finish(&mut pipeline);
@@ -97,8 +97,4 @@ fn wider(scope: &Scope) -> Wider {
         (_, true) => Wider::Nothing,
         _ => Wider::Some,
     }
-}
-
-fn rules(pods: &Pods) -> Vec<CgroupRule> {
-    pods.rules().into_iter().map(|Rule { fragment, allow }| CgroupRule { fragment, allow }).collect()
 }

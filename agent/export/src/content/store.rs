@@ -1,15 +1,12 @@
 //! The content store: each piece of content once, as JSON at `v1/<2 hex digits>/<hash>.json`.
 
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{self, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutPayload, RetryConfig};
@@ -18,11 +15,14 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
 use crate::error::root_cause;
+use crate::keeper::{Channel, Files};
 use crate::stats::{Output, Stats, lock};
 use crate::{Error, Settings, otlp};
 
 const FLAG: &str = "--content-store";
 const LAYOUT: &str = "v1";
+pub const MARKER_NAME: &str = "FORMAT";
+pub const MARKER: &str = "overhear content store 1\n";
 const MAX_SEEN: usize = 1 << 16;
 const PARALLEL: usize = 16;
 const RETRY: Duration = Duration::from_secs(1);
@@ -41,8 +41,9 @@ pub struct Writer {
 type Seen = Arc<Mutex<HashMap<Hash, Instant>>>;
 
 pub struct Uploader {
-    location: Location,
-    retention: Option<Duration>,
+    target: Target,
+    /// For a folder with a retention time, the keeper's sweep and the pause between two.
+    sweep: Option<(Arc<Channel>, Duration)>,
     seen: Seen,
     queue: mpsc::UnboundedReceiver<(Hash, String)>,
     stats: Arc<Stats>,
@@ -51,13 +52,14 @@ pub struct Uploader {
 pub fn open(
     url: &str,
     settings: &Settings,
+    files: &Files,
     key: HashKey,
     capacity: usize,
     stats: &Arc<Stats>,
 ) -> Result<(Writer, Uploader), Error> {
-    let location = Location::open(url, true)?;
+    let target = Target::open(url, files)?;
     let retention = settings.content_retention;
-    if retention.is_some() && location.folder.is_none() {
+    if retention.is_some() && matches!(target, Target::Bucket(..)) {
         return Err(Error::setting(
             "--content-retention",
             "is for a folder; give the bucket a lifecycle rule",
@@ -73,17 +75,17 @@ pub fn open(
         queue: sender,
         stats: stats.clone(),
     };
-    Ok((writer, Uploader { location, retention, seen, queue: receiver, stats: stats.clone() }))
+    let sweep = files.sweep.clone().map(|keeper| (keeper, refresh(retention)));
+    Ok((writer, Uploader { target, sweep, seen, queue: receiver, stats: stats.clone() }))
 }
 
 /// Writes the store's marker, to learn whether it takes objects.
-pub async fn check(url: &str) -> Result<(), Error> {
-    let location = Location::open(url, true)?;
-    let marker = location.root.clone().join("FORMAT");
-    let put = location.store.put(&marker, "overhear content store 1\n".into());
+pub async fn check(url: &str, files: &Files) -> Result<(), Error> {
+    let target = Target::open(url, files)?;
+    let put = target.put(None, MARKER.into());
     let cause = match tokio::time::timeout(Duration::from_secs(5), put).await {
-        Ok(Ok(_)) => return Ok(()),
-        Ok(Err(error)) => root_cause(&error),
+        Ok(Ok(())) => return Ok(()),
+        Ok(Err(Failure::Refused(cause) | Failure::Passing(cause))) => cause,
         Err(_) => "no answer in 5 s".to_owned(),
     };
     Err(Error::setting(
@@ -93,7 +95,7 @@ pub async fn check(url: &str) -> Result<(), Error> {
 }
 
 /// An object still in use is written again this often, so that its age tells when it was last used.
-fn refresh(retention: Option<Duration>) -> Duration {
+pub fn refresh(retention: Option<Duration>) -> Duration {
     let hour = Duration::from_secs(3600);
     retention.map_or(hour, |retention| (retention / 8).clamp(Duration::from_secs(1), hour))
 }
@@ -124,13 +126,13 @@ impl Writer {
 impl Uploader {
     /// Ends when the `Writer` is gone and the queue is empty.
     pub async fn run(mut self) {
-        if let (Some(folder), Some(retention)) = (self.location.folder.clone(), self.retention) {
+        if let Some((keeper, pause)) = self.sweep.take() {
             // A short command, too, sweeps once before it ends.
-            sweep(folder.clone(), retention).await;
+            sweep(&keeper).await;
             tokio::spawn(async move {
                 loop {
-                    tokio::time::sleep(refresh(Some(retention))).await;
-                    sweep(folder.clone(), retention).await;
+                    tokio::time::sleep(pause).await;
+                    sweep(&keeper).await;
                 }
             });
         }
@@ -141,16 +143,16 @@ impl Uploader {
     }
 
     async fn upload(&self, hash: Hash, json: String, output: &Output) {
-        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
-        let (path, bytes, payload) = (self.location.path(hash), weight(&json), PutPayload::from(json));
+        let bytes = weight(&json);
+        let payload = PutPayload::from(json);
         loop {
-            match self.location.store.put(&path, payload.clone()).await {
-                Ok(_) => break output.delivered(1),
-                Err(error @ (NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. })) => {
+            match self.target.put(Some(hash), payload.clone()).await {
+                Ok(()) => break output.delivered(1),
+                Err(Failure::Refused(cause)) => {
                     lock(&self.seen).remove(&hash);
-                    break output.refused(1, &root_cause(&error));
+                    break output.refused(1, &cause);
                 }
-                Err(error) => output.failed(&root_cause(&error)),
+                Err(Failure::Passing(cause)) => output.failed(&cause),
             }
             tokio::time::sleep(RETRY).await;
         }
@@ -158,22 +160,84 @@ impl Uploader {
     }
 }
 
+/// Where objects are written.
+enum Target {
+    Bucket(AmazonS3, Path),
+    /// The keeper writes the folder.
+    Folder(Arc<Channel>),
+}
+
+enum Failure {
+    Refused(String),
+    /// A later attempt may succeed.
+    Passing(String),
+}
+
+impl Target {
+    fn open(url: &str, files: &Files) -> Result<Self, Error> {
+        match (Location::parse(url)?, &files.store) {
+            (Location::Folder(_), Some(keeper)) => Ok(Self::Folder(keeper.clone())),
+            (Location::Folder(_), None) => unreachable!("the files were opened for the same settings"),
+            (Location::Bucket { name, root }, _) => {
+                let copies = files.tokens.iter();
+                let builder =
+                    copies.fold(AmazonS3Builder::from_env(), |it, (key, copy)| it.with_config(*key, copy));
+                Ok(Self::Bucket(bucket(builder, &name).map_err(|error| cannot_open(url, &error))?, root))
+            }
+        }
+    }
+
+    /// Without a hash, it is the store's marker.
+    async fn put(&self, hash: Option<Hash>, payload: PutPayload) -> Result<(), Failure> {
+        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+        match self {
+            Self::Bucket(bucket, root) => {
+                let path = hash.map_or_else(|| root.clone().join(MARKER_NAME), |hash| path(root, hash));
+                bucket.put(&path, payload).await.map(drop).map_err(|error| match error {
+                    NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. } => {
+                        Failure::Refused(root_cause(&error))
+                    }
+                    _ => Failure::Passing(root_cause(&error)),
+                })
+            }
+            Self::Folder(keeper) => {
+                let mut request = Vec::new();
+                if let Some(hash) = hash {
+                    request.extend(hash.0.to_be_bytes());
+                    payload.iter().for_each(|piece| request.extend_from_slice(piece));
+                }
+                keeper.ask(request).await.map_err(Failure::Passing)
+            }
+        }
+    }
+}
+
 /// Looks up references for `read_spans`.
 pub struct Reader {
-    location: Location,
+    store: Box<dyn ObjectStore>,
+    root: Path,
     runtime: Runtime,
 }
 
 impl Reader {
     pub fn open(url: &str) -> Result<Self, Error> {
-        Ok(Self { location: Location::open(url, false)?, runtime: crate::exporter::runtime()? })
+        let failed = |error| cannot_open(url, &error);
+        let (store, root): (Box<dyn ObjectStore>, _) = match Location::parse(url)? {
+            Location::Bucket { name, root } => {
+                (Box::new(bucket(AmazonS3Builder::from_env(), &name).map_err(failed)?), root)
+            }
+            Location::Folder(folder) => {
+                (Box::new(LocalFileSystem::new_with_prefix(folder).map_err(failed)?), Path::default())
+            }
+        };
+        Ok(Self { store, root, runtime: crate::exporter::runtime()? })
     }
 
     /// The objects' JSON, with `null` for each that is gone. `None` if all are.
     pub fn load<'a>(&self, hashes: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
         let get = async |hash: &str| {
-            let path = self.location.path(Hash(u128::from_str_radix(hash, 16).ok()?));
-            let bytes = self.location.store.get(&path).await.ok()?.bytes().await.ok()?;
+            let path = path(&self.root, Hash(u128::from_str_radix(hash, 16).ok()?));
+            let bytes = self.store.get(&path).await.ok()?.bytes().await.ok()?;
             String::from_utf8(bytes.into()).ok()
         };
         let hashes: Vec<&str> = hashes.collect();
@@ -184,75 +248,53 @@ impl Reader {
     }
 }
 
-struct Location {
-    store: Box<dyn ObjectStore>,
-    root: Path,
-    /// The layout's folder, if the store is one.
-    folder: Option<PathBuf>,
+/// What a store's URL names, down to the layout's own folder.
+pub enum Location {
+    Bucket { name: String, root: Path },
+    Folder(PathBuf),
 }
 
 impl Location {
-    fn open(url: &str, create: bool) -> Result<Self, Error> {
-        let failed = |error: &dyn std::error::Error| {
-            Error::setting(FLAG, format!("cannot open {url}: {}", root_cause(error)))
-        };
+    pub fn parse(url: &str) -> Result<Self, Error> {
         match url.split_once("://").unwrap_or(("file", url)) {
             ("s3", rest) if !rest.is_empty() => {
-                otlp::use_ring();
-                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-                let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
-                let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
-                let store = builder.with_retry(retry).build().map_err(|error| failed(&error))?;
-                let root = Path::parse(prefix).map_err(|error| failed(&error))?.join(LAYOUT);
-                Ok(Self { store: Box::new(store), root, folder: None })
+                let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                let root = Path::parse(prefix).map_err(|error| cannot_open(url, &error))?.join(LAYOUT);
+                Ok(Self::Bucket { name: name.to_owned(), root })
             }
-            ("file", folder) if !folder.is_empty() => {
-                let folder = path::Path::new(folder).join(LAYOUT);
-                if create {
-                    DirBuilder::new()
-                        .recursive(true)
-                        .mode(0o700)
-                        .create(&folder)
-                        .map_err(|error| failed(&error))?;
-                }
-                let store = LocalFileSystem::new_with_prefix(&folder).map_err(|error| failed(&error))?;
-                Ok(Self { store: Box::new(store), root: Path::default(), folder: Some(folder) })
-            }
+            ("file", folder) if !folder.is_empty() => Ok(Self::Folder(path::Path::new(folder).join(LAYOUT))),
             _ => Err(Error::setting(FLAG, "expected a folder, file:///FOLDER or s3://BUCKET/PREFIX")),
         }
     }
+}
 
-    fn path(&self, hash: Hash) -> Path {
-        self.root.clone().join(format!("{:02x}", hash.0 >> 120)).join(format!("{hash}.json"))
-    }
+pub fn cannot_open(url: &str, error: &dyn std::error::Error) -> Error {
+    Error::setting(FLAG, format!("cannot open {url}: {}", root_cause(error)))
+}
+
+/// An object's path under the layout's folder.
+pub fn object_name(hash: Hash) -> String {
+    format!("{:02x}/{hash}.json", hash.0 >> 120)
+}
+
+fn path(root: &Path, hash: Hash) -> Path {
+    object_name(hash).split('/').fold(root.clone(), Path::join)
+}
+
+fn bucket(builder: AmazonS3Builder, name: &str) -> object_store::Result<AmazonS3> {
+    otlp::use_ring();
+    builder
+        .with_bucket_name(name)
+        .with_retry(RetryConfig { max_retries: 2, ..RetryConfig::default() })
+        .build()
 }
 
 fn weight(json: &str) -> usize {
     json.len() + 64
 }
 
-async fn sweep(folder: PathBuf, retention: Duration) {
-    let age = retention.saturating_add(refresh(Some(retention)));
-    if let Ok(Err(error)) = tokio::task::spawn_blocking(move || delete_older(&folder, age)).await {
-        tracing::warn!("cannot delete expired content: {error}");
+async fn sweep(keeper: &Arc<Channel>) {
+    if let Err(cause) = keeper.ask(Vec::new()).await {
+        tracing::warn!("cannot delete expired content: {cause}");
     }
-}
-
-/// Touches only files that are named as the store names them.
-fn delete_older(folder: &path::Path, age: Duration) -> io::Result<()> {
-    let is_object = |name: &str| {
-        // An interrupted write leaves its staging file, whose name goes on after `.json`.
-        name.split_once(".json")
-            .is_some_and(|(hash, _)| hash.len() == 32 && u128::from_str_radix(hash, 16).is_ok())
-    };
-    let shards = (0..=u8::MAX).filter_map(|shard| fs::read_dir(folder.join(format!("{shard:02x}"))).ok());
-    for entry in shards.flatten().flatten() {
-        let written = entry.metadata().and_then(|metadata| metadata.modified());
-        if entry.file_name().to_str().is_some_and(is_object)
-            && written.is_ok_and(|written| written.elapsed().is_ok_and(|elapsed| elapsed > age))
-        {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
 }

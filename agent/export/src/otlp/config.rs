@@ -1,5 +1,6 @@
 //! Where each signal goes and how, from the flags and the `OTEL_EXPORTER_OTLP_*` variables.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use opentelemetry_otlp::{Compression, Protocol};
@@ -36,6 +37,7 @@ pub struct Receiver {
 #[derive(Clone)]
 pub struct Pem {
     pub setting: String,
+    pub path: PathBuf,
     pub bytes: Vec<u8>,
 }
 
@@ -60,6 +62,12 @@ impl Receivers {
 }
 
 impl Receiver {
+    /// The files that its certificates and key were read from.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let identity = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
+        self.authorities.iter().chain(identity).map(|pem| pem.path.clone())
+    }
+
     /// Without the query, which can hold a key.
     pub fn name(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path().trim_end_matches('/'))
@@ -82,7 +90,7 @@ impl Setting {
         let bytes = std::fs::read(&self.value);
         let bytes = bytes.map_err(|error| self.error(format!("cannot read {}: {error}", self.value)))?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec();
-        Ok(Pem { setting: self.name, bytes })
+        Ok(Pem { setting: self.name, path: self.value.into(), bytes })
     }
 }
 

@@ -11,10 +11,10 @@ use std::{fs, process};
 
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork};
+use overhear_confine::identity::{self, Capability};
 use overhear_model::chunk::Addresses;
 use overhear_model::process::{Process, ProcessId};
 use overhear_probe::inspect;
-use overhear_probe::privileges::{self, Capability};
 use overhear_tap::Sockets;
 
 /// `/proc` can block for as long as a process is stuck in the kernel.
@@ -84,7 +84,7 @@ impl Drop for Namer {
 
 /// Answers until the parent is gone.
 fn serve(mut channel: UnixStream) -> io::Result<()> {
-    privileges::keep_only(&[Capability::CAP_SYS_PTRACE, Capability::CAP_DAC_READ_SEARCH])?;
+    identity::keep_only(&[Capability::CAP_SYS_PTRACE, Capability::CAP_DAC_READ_SEARCH])?;
     let (mut recent, mut inode) = (VecDeque::new(), [0; 4]);
     while channel.read_exact(&mut inode).is_ok() {
         let process = owner(u32::from_ne_bytes(inode).into(), &mut recent).and_then(describe);

@@ -1,9 +1,13 @@
+use std::time::Instant;
+
 use clap::Parser;
-use overhear_model::process::{Agent, Service};
+use kube::runtime::watcher::Event;
+use overhear_model::process::{Agent, Process, ProcessId, Service};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::pod::Listed;
+use crate::tracker::{LINGER, MAX_DELETED};
 
 #[derive(Parser)]
 struct Flags {
@@ -29,20 +33,45 @@ fn pod(namespace: &str, name: &str, mut metadata: Value) -> Listed {
         .unwrap()
 }
 
-fn send(pods: &mut Pods, events: impl IntoIterator<Item = Event<Listed>>) -> bool {
-    pods.update(events.into_iter().map(|event| Update { namespace: None, event }), Instant::now())
+/// A tracker, and the pods that its news reaches as JSON.
+struct Node {
+    tracker: Tracker,
+    sent: Snapshot,
+    pods: Pods,
 }
 
-fn cluster(flags: &str, wider: Wider) -> Pods {
-    let mut pods = Pods::new(settings(flags), wider);
+impl Node {
+    fn new(settings: Settings, wider: Wider) -> Self {
+        Self {
+            pods: Pods::new(settings.clone(), Default::default()),
+            tracker: Tracker::new(settings, wider),
+            sent: Snapshot::default(),
+        }
+    }
+
+    fn update(&mut self, updates: impl IntoIterator<Item = Update>, now: Instant) -> bool {
+        let changed = self.tracker.update(updates, now);
+        let news = serde_json::to_string(&self.tracker.snapshot().news_since(&self.sent)).unwrap();
+        self.sent = self.tracker.snapshot();
+        self.pods.learn(serde_json::from_str(&news).unwrap());
+        changed
+    }
+}
+
+fn send(node: &mut Node, events: impl IntoIterator<Item = Event<Listed>>) -> bool {
+    node.update(events.into_iter().map(|event| Update { namespace: None, event }), Instant::now())
+}
+
+fn cluster(flags: &str, wider: Wider) -> Node {
+    let mut node = Node::new(settings(flags), wider);
     let all = [
         pod("prod", "a", json!({"labels": {"llm": "yes"}})),
         pod("prod", "b", json!({"annotations": {"overhear/observe": "True"}})),
         pod("test", "c", json!({"labels": {"llm": "yes"}})),
         pod("prod", "d", json!({"labels": {"llm": "yes"}, "annotations": {"overhear/observe": "no"}})),
     ];
-    send(&mut pods, all.map(Event::Apply));
-    pods
+    send(&mut node, all.map(Event::Apply));
+    node
 }
 
 /// Each call gives another process.
@@ -56,9 +85,9 @@ fn process(uid: Option<&str>, container: &str) -> Process {
     }
 }
 
-fn rules(pods: &Pods) -> String {
+fn rules(node: &Node) -> String {
     let text = |rule: Rule| format!("{}{}", if rule.allow { '+' } else { '-' }, rule.fragment);
-    pods.rules().into_iter().map(text).collect::<Vec<_>>().join(" ")
+    node.tracker.rules().into_iter().map(text).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -84,23 +113,24 @@ fn rules_allow_only_known_pods_that_are_in_scope() {
     ] {
         assert_eq!(rules(&cluster(flags, wider)), expected, "{flags}");
     }
-    assert_eq!(rules(&Pods::new(settings("--kubernetes"), Wider::All)), "-kubepods");
-    assert_eq!(rules(&Pods::new(settings("--all-namespaces"), Wider::Nothing)), "");
+    assert_eq!(rules(&Node::new(settings("--kubernetes"), Wider::All)), "-kubepods");
+    assert_eq!(rules(&Node::new(settings("--all-namespaces"), Wider::Nothing)), "");
 }
 
 #[test]
 fn unknown_and_opted_out_pods_are_hidden() {
-    let pods = cluster("--kubernetes", Wider::Some);
-    let hidden = [Some("a"), Some("d"), Some("z"), None].map(|uid| pods.hides(&process(uid, "new")));
+    let node = cluster("--kubernetes", Wider::Some);
+    let hidden = [Some("a"), Some("d"), Some("z"), None].map(|uid| node.pods.hides(&process(uid, "new")));
     assert_eq!(hidden, [false, true, true, false]);
+    assert!(node.pods.hides(&Process::unidentified(ProcessId(1), 1)));
 }
 
 #[test]
 fn content_limits_deny_all_that_is_not_known_to_pass() {
     let denied = |flags| {
-        let mut pods = cluster(flags, Wider::All);
+        let mut node = cluster(flags, Wider::All);
         [Some("a"), Some("b"), Some("c"), Some("z"), None]
-            .map(|uid| pods.name(&process(uid, "")).content_denied)
+            .map(|uid| node.pods.name(&process(uid, "")).content_denied)
     };
     assert_eq!(denied("--kubernetes"), [false; 5]);
     assert_eq!(denied("--content-namespace prod"), [false, false, true, true, true]);
@@ -110,26 +140,27 @@ fn content_limits_deny_all_that_is_not_known_to_pass() {
 
 #[test]
 fn what_was_said_while_content_was_denied_stays_denied() {
-    let (mut pods, b) = (cluster("--content-selector llm", Wider::All), process(Some("b"), ""));
-    let earlier = pods.name(&b);
-    send(&mut pods, [Event::Apply(pod("prod", "b", json!({"labels": {"llm": "yes"}})))]);
-    assert!(!pods.name(&b).content_denied && pods.name(&earlier).content_denied);
+    let (mut node, b) = (cluster("--content-selector llm", Wider::All), process(Some("b"), ""));
+    let earlier = node.pods.name(&b);
+    send(&mut node, [Event::Apply(pod("prod", "b", json!({"labels": {"llm": "yes"}})))]);
+    assert!(!node.pods.name(&b).content_denied && node.pods.name(&earlier).content_denied);
 }
 
 #[test]
 fn kubernetes_overrides_claims_and_changes_show() {
-    let mut pods = Pods::new(settings("--node n1 --pod-label team --pod-label tier"), Wider::All);
+    let mut node = Node::new(settings("--node n1 --pod-label team --pod-label tier"), Wider::All);
     let metadata = json!({
         "labels": {"team": "sre", "secret": "x", "app.kubernetes.io/name": "chart", "app.kubernetes.io/version": "1"},
         "annotations": {"overhear/agent-name": " triage "},
     });
-    assert!(send(&mut pods, [Event::Apply(pod("prod", "a", metadata.clone()))]));
-    assert!(!send(&mut pods, [Event::Apply(pod("prod", "a", metadata))]), "nothing changed");
+    assert!(send(&mut node, [Event::Apply(pod("prod", "a", metadata.clone()))]));
+    assert!(!send(&mut node, [Event::Apply(pod("prod", "a", metadata))]), "nothing changed");
     let mut claims = Service { name: "mine".to_owned(), ..Service::default() };
     for key in ["k8s.namespace.name", "k8s.deployment.name", "k8s.cluster.name", "host.name", "region"] {
         claims.set(key, "claim");
     }
-    let named = pods.name(&Process { service: claims.into(), self_named: true, ..process(Some("a"), "new") });
+    let named =
+        node.pods.name(&Process { service: claims.into(), self_named: true, ..process(Some("a"), "new") });
     let attributes: Vec<_> =
         named.service.attributes.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let expected = "host.name=n1 k8s.cluster.name=claim k8s.container.name=app k8s.namespace.name=prod \
@@ -137,18 +168,18 @@ fn kubernetes_overrides_claims_and_changes_show() {
     assert_eq!((&*named.service.name, &*attributes.join(" ")), ("mine", expected));
     assert_eq!(named.agent, Agent { name: Some("triage".to_owned()), version: Some("1".to_owned()) });
 
-    send(&mut pods, [Event::Apply(pod("prod", "a", json!({"labels": {"tier": "web"}})))]);
-    let again = pods.name(&named);
+    send(&mut node, [Event::Apply(pod("prod", "a", json!({"labels": {"tier": "web"}})))]);
+    let again = node.pods.name(&named);
     assert_eq!(again.service.get("k8s.pod.label.tier"), Some("web"));
     assert_eq!((again.service.get("k8s.pod.label.team"), &again.agent), (None, &Agent::default()));
 }
 
 #[test]
 fn containers_are_named_across_a_restart() {
-    let mut pods = cluster("--kubernetes", Wider::All);
+    let mut node = cluster("--kubernetes", Wider::All);
     for (id, name) in [("new", Some("app")), ("old", Some("app")), ("first", Some("setup")), ("pause", None)]
     {
-        assert_eq!(pods.name(&process(Some("a"), id)).service.get("k8s.container.name"), name);
+        assert_eq!(node.pods.name(&process(Some("a"), id)).service.get("k8s.container.name"), name);
     }
 }
 
@@ -163,56 +194,57 @@ fn the_workload_names_the_service() {
         ("Job", "backfill-20270101", "backfill-20270101", Some("k8s.job.name")),
         ("RayCluster", "ray", "ray", None),
     ] {
-        let mut pods = Pods::new(settings("--kubernetes"), Wider::All);
+        let mut node = Node::new(settings("--kubernetes"), Wider::All);
         let metadata = json!({
             "creationTimestamp": "2027-01-01T00:00:02Z",
             "labels": {"pod-template-hash": "7d9f"},
             "ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": owner, "uid": "o", "controller": true}],
         });
-        send(&mut pods, [Event::Apply(pod("prod", "a", metadata))]);
-        let named = pods.name(&process(Some("a"), ""));
+        send(&mut node, [Event::Apply(pod("prod", "a", metadata))]);
+        let named = node.pods.name(&process(Some("a"), ""));
         assert_eq!(named.service.name, service);
         assert!(key.is_none_or(|key| named.service.get(key) == Some(service)), "{:?}", named.service);
     }
-    assert_eq!(cluster("--kubernetes", Wider::All).name(&process(Some("b"), "")).service.name, "b");
+    assert_eq!(cluster("--kubernetes", Wider::All).pods.name(&process(Some("b"), "")).service.name, "b");
 }
 
 #[test]
 fn a_deleted_pod_is_remembered_for_a_while() {
-    let mut pods = cluster("--selector llm", Wider::Nothing);
-    send(&mut pods, [Event::Delete(pod("prod", "a", json!({"labels": {"llm": "yes"}})))]);
-    assert_eq!(rules(&pods), "+poda +podc -podd");
-    assert_eq!(pods.name(&process(Some("a"), "")).service.name, "a");
-    assert!(pods.update([], Instant::now() + 2 * LINGER));
-    assert_eq!(rules(&pods), "+podc -podd");
+    let mut node = cluster("--selector llm", Wider::Nothing);
+    send(&mut node, [Event::Delete(pod("prod", "a", json!({"labels": {"llm": "yes"}})))]);
+    assert_eq!(rules(&node), "+poda +podc -podd");
+    assert_eq!(node.pods.name(&process(Some("a"), "")).service.name, "a");
+    assert!(node.update([], Instant::now() + 2 * LINGER));
+    assert_eq!(rules(&node), "+podc -podd");
+    assert!(node.pods.hides(&process(Some("a"), "")));
 }
 
 #[test]
 fn only_a_whole_list_removes_pods() {
-    let mut pods = cluster("--all-namespaces", Wider::Nothing);
+    let mut node = cluster("--all-namespaces", Wider::Nothing);
     let listing = || [Event::Init, Event::InitApply(pod("prod", "b", json!({})))];
-    send(&mut pods, listing());
-    pods.update([], Instant::now() + 2 * LINGER);
-    assert_eq!((&*rules(&pods), pods.is_listed()), ("+poda +podb +podc -podd", false));
-    send(&mut pods, listing().into_iter().chain([Event::InitDone]));
-    pods.update([], Instant::now() + 2 * LINGER);
-    assert_eq!((&*rules(&pods), pods.is_listed()), ("+podb", true));
+    send(&mut node, listing());
+    node.update([], Instant::now() + 2 * LINGER);
+    assert_eq!((&*rules(&node), node.tracker.is_listed()), ("+poda +podb +podc -podd", false));
+    send(&mut node, listing().into_iter().chain([Event::InitDone]));
+    node.update([], Instant::now() + 2 * LINGER);
+    assert_eq!((&*rules(&node), node.tracker.is_listed()), ("+podb", true));
 }
 
 #[test]
 fn each_namespace_has_its_own_list() {
-    let mut pods = cluster("--namespace prod --namespace test", Wider::Nothing);
+    let mut node = cluster("--namespace prod --namespace test", Wider::Nothing);
     let empty =
         [Event::Init, Event::InitDone].map(|event| Update { namespace: Some("test".to_owned()), event });
-    pods.update(empty, Instant::now());
-    pods.update([], Instant::now() + 2 * LINGER);
-    assert_eq!((&*rules(&pods), pods.is_listed()), ("+poda +podb -podd", false));
-    assert_eq!(Pods::new(settings("--namespace prod"), Wider::All).namespaces(), [None].into());
+    node.update(empty, Instant::now());
+    node.update([], Instant::now() + 2 * LINGER);
+    assert_eq!((&*rules(&node), node.tracker.is_listed()), ("+poda +podb -podd", false));
+    assert_eq!(Node::new(settings("--namespace prod"), Wider::All).tracker.namespaces(), [None].into());
 }
 
 #[test]
 fn deleted_pods_are_capped() {
-    let mut pods = Pods::new(settings("--all-namespaces"), Wider::Nothing);
-    send(&mut pods, (0..MAX_DELETED + 9).map(|at| Event::Delete(pod("jobs", &at.to_string(), json!({})))));
-    assert_eq!(pods.rules().len(), MAX_DELETED);
+    let mut node = Node::new(settings("--all-namespaces"), Wider::Nothing);
+    send(&mut node, (0..MAX_DELETED + 9).map(|at| Event::Delete(pod("jobs", &at.to_string(), json!({})))));
+    assert_eq!(node.tracker.rules().len(), MAX_DELETED);
 }

@@ -1,0 +1,77 @@
+//! Confines the process that parses observed bytes.
+//!
+//! There are three steps, because capabilities and Landlock must be set before any thread starts, while the
+//! outputs read their certificates and bind their port as they start their threads.
+//!
+//! 1. [`drop_privileges`]. Files are still opened as the user that overhear works for.
+//! 2. [`Confinement::begin`] hands the output files to the keeper, and limits what can be read.
+//! 3. [`Confinement::complete`] leaves root, and limits the system calls. Only then may traffic be read.
+
+use std::io::Read;
+use std::os::fd::RawFd;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result};
+use overhear_confine::calls::Filter;
+use overhear_confine::{identity, reading};
+use overhear_export::{Files, Keeper, Needs, Settings};
+
+use crate::helper::{Helper, Inherited};
+
+pub fn drop_privileges() -> Result<()> {
+    if !identity::prepare_to_leave_root().context("cannot change the user")? {
+        tracing::warn!(
+            "traffic is parsed as user 0, though without its powers; with CAP_SETUID and CAP_SETGID it would be another"
+        );
+    }
+    identity::drop_capabilities().context("cannot drop privileges")
+}
+
+pub struct Confinement {
+    pub files: Files,
+    keeper: Helper,
+    needs: Needs,
+}
+
+impl Confinement {
+    /// Call it after every other fork, and before any thread starts.
+    pub fn begin(settings: &Settings) -> Result<Self> {
+        let needs = Needs::of(settings)?;
+        let (files, keeper) = Files::open(settings)?;
+        // It starts even with no file to write: it holds the inherited descriptors, one of which may be a lock.
+        let keeper = Helper::spawn(c"file-keeper", &keeper.descriptors(), |parser| {
+            if let Err(error) = keep_files(keeper, parser) {
+                tracing::error!("cannot start writing files: {error:#}");
+            }
+        });
+        let keeper = keeper.context("cannot start the process that writes files")?;
+        reading::limit_to(&needs.readable).context("cannot apply Landlock")?;
+        Ok(Self { files, keeper, needs })
+    }
+
+    /// Returns the keeper, which writes files until it is dropped.
+    pub fn complete(self, inherited: Inherited, packet_socket: Option<RawFd>) -> Result<Helper> {
+        inherited.close();
+        identity::leave_root().context("cannot change the user")?;
+        let mut filter = Filter::computing();
+        if self.needs.connects {
+            filter = filter.connecting();
+        }
+        if self.needs.listens {
+            filter = filter.accepting();
+        }
+        if let Some(socket) = packet_socket {
+            filter = filter.only_reading(socket);
+        }
+        filter.apply().context("cannot apply the seccomp filter")?;
+        Ok(self.keeper)
+    }
+}
+
+fn keep_files(keeper: Keeper, mut parser: UnixStream) -> Result<()> {
+    Filter::computing().keeping_files().apply()?;
+    keeper.start()?;
+    // Returning ends the process, and with it a write that blocks.
+    let _ = parser.read_exact(&mut [0]);
+    Ok(())
+}
