@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use overhear_model::limits::size;
+use overhear_redact::{Pattern, PatternError, Redactor};
 
-use crate::Dialect;
+use crate::{Dialect, Error};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "export")]
@@ -53,8 +54,8 @@ pub struct Settings {
     #[arg(long, value_name = "MODE", value_parser = content_mode, help_heading = "Content")]
     #[arg(env = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")]
     pub content: Option<ContentMode>,
-    /// Also redact what this regular expression matches (repeatable)
-    #[arg(long, value_name = "REGEX", help_heading = "Content")]
+    /// Also redact what this regular expression matches, in content, names and ids (repeatable)
+    #[arg(long, value_name = "REGEX", value_parser = pattern, help_heading = "Content")]
     pub redact: Vec<String>,
     /// Cut each content attribute to this size
     #[arg(long, value_name = "SIZE", value_parser = size, default_value = "128KiB", help_heading = "Content")]
@@ -115,6 +116,11 @@ impl Settings {
         }
     }
 
+    pub(crate) fn redactor(&self) -> Result<Redactor, Error> {
+        let patterns = self.redact.iter().map(|text| text.parse()).collect::<Result<_, _>>();
+        patterns.map(Redactor::new).map_err(|error| Error::setting("--redact", error))
+    }
+
     pub(crate) fn chosen_dialect(&self) -> Dialect {
         self.dialect.unwrap_or_else(|| {
             let opt_in = variable("OTEL_SEMCONV_STABILITY_OPT_IN").unwrap_or_default();
@@ -157,6 +163,10 @@ fn content_mode(text: &str) -> Result<ContentMode, &'static str> {
         "SPAN_AND_EVENT" => Ok(ContentMode::SpanAndEvent),
         _ => Err("expected NO_CONTENT, SPAN_ONLY, EVENT_ONLY or SPAN_AND_EVENT"),
     }
+}
+
+fn pattern(text: &str) -> Result<String, PatternError> {
+    text.parse::<Pattern>().map(|_| text.to_owned())
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use overhear_model::content::{Media, Message, MessagePart, Text, ToolDefinition};
-use serde::de::IgnoredAny;
+pub use overhear_redact::is_json;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -21,10 +21,6 @@ pub enum Form {
     Text,
     Uri,
     Base64,
-}
-
-pub fn is_json(text: &str) -> bool {
-    serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 /// JSON as it stands, and other text as a JSON string.

@@ -14,7 +14,7 @@ use overhear_model::span::{Span, SpanKind};
 
 use self::cut::{Keep, fit, fit_text};
 use self::format::{Form, Piece, value_json};
-use self::redact::Redactor;
+use self::redact::CachingRedactor;
 use crate::item::{Item, wire_size};
 use crate::mapping::names::*;
 use crate::mapping::{Attributes, openinference};
@@ -92,7 +92,7 @@ pub struct Policy {
     mode: ContentMode,
     dialect: Dialect,
     limit: usize,
-    redactor: Redactor,
+    redactor: CachingRedactor,
     pub store: Option<store::Writer>,
 }
 
@@ -106,7 +106,7 @@ impl Policy {
             mode: settings.content_mode(),
             dialect: settings.chosen_dialect(),
             limit: settings.max_content,
-            redactor: Redactor::new(&settings.redact)?,
+            redactor: CachingRedactor::new(settings.redactor()?),
             store: None,
         })
     }

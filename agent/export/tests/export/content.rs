@@ -98,51 +98,10 @@ fn the_mode_says_where_content_goes() {
 }
 
 #[test]
-fn keys_addresses_and_cards_are_redacted() {
-    let tail = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8";
-    let prefixes =
-        ["sk-", "sk-proj-", "sk-ant-api03-", "sk_live_", "gsk_", "xai-", "hf_", "ghp_", "xoxb-", "AIza"];
-    let mut cases: Vec<_> =
-        prefixes.iter().map(|it| (format!("use {it}{tail} now"), "use [REDACTED:key] now")).collect();
-    let pem = format!("-----BEGIN EC PRIVATE {0}-----\n{tail}\n-----END EC PRIVATE {0}----- ok", "KEY");
-    cases.extend([
-        (pem, "[REDACTED:key] ok"),
-        (format!("id AKIA{}", "0123456789ABCDEF"), "id [REDACTED:key]"),
-        (format!("eyJ{tail}.eyJ{tail}.{tail}"), "[REDACTED:key]"),
-        (format!(r"one\nsk-{tail}"), r"one\n[REDACTED:key]"),
-        (format!("send bearer {tail}"), "send bearer [REDACTED:key]"),
-        (format!("Authorization: Bearer {tail}"), "Authorization: [REDACTED:key]"),
-        (format!("Authorization: Basic {tail}=="), "Authorization: [REDACTED:key]"),
-        (format!("AWS_SECRET_ACCESS_KEY={tail}\nX=1"), "AWS_SECRET_ACCESS_KEY=[REDACTED:key]\nX=1"),
-    ]);
-    let literal = [
-        ("password = 'two words' # x", "password = '[REDACTED:key]' # x"),
-        ("postgres://app:p@ss@db.internal/x", "postgres://[REDACTED:key]@db.internal/x"),
-        ("to jörg.x+y@mail.example.org.", "to [REDACTED:email]."),
-        ("pay 4111 1111 1111 1111 12 27", "pay [REDACTED:card] 12 27"),
-        ("2024 5500-0000-0000-0004, 378282246310005", "2024 [REDACTED:card], [REDACTED:card]"),
-        (r#"{"to": "a\u0040example.com", "n": 1.50}"#, r#"{"to": "[REDACTED:email]", "n": 1.50}"#),
-        (
-            r#"{"apiKey":"x", "card":4111111111111111}"#,
-            r#"{"apiKey":"[REDACTED:key]", "card":"[REDACTED:card]"}"#,
-        ),
-        (r#"["{\"password\":\"abc\"}"]"#, r#"["{\"password\":\"[REDACTED:key]\"}"]"#),
-    ];
-    cases.extend(literal.map(|(text, expected)| (text.to_owned(), expected)));
-    let (texts, expected): (Vec<&str>, Vec<&str>) =
-        cases.iter().map(|(text, expected)| (&**text, *expected)).unzip();
-    assert_eq!(redacted(&[], &texts), expected);
-}
-
-#[test]
-fn look_alikes_stay() {
-    let texts = [
-        "a task-management-system-for-teams, max_tokens: 100000",
-        "order 4111111111111112 at 1800000000000, p=0.4111111111111111",
-        "npm i @scope/pkg react@18.2.0; https://example.com:8080/a",
-        r#"{"properties": {"password": {"type": "string"}}, "token": ["a"], "max_tokens": 5}"#,
-    ];
-    assert_eq!(redacted(&[], &texts), texts);
+fn a_text_is_redacted_each_time_that_it_comes() {
+    let texts = ["plain", "DB_PASSWORD=ab&Xy12", r#"{"to":"a@example.com"}"#];
+    let expected = ["plain", "DB_PASSWORD=[REDACTED:key]", r#"{"to":"[REDACTED:email]"}"#];
+    assert_eq!(redacted(&[], &texts.repeat(2)), expected.repeat(2));
 }
 
 #[test]
