@@ -1,4 +1,4 @@
-//! Parses the input as a file of prices, and its lines as flags.
+//! Parses the input as a file of prices and its lines as flags, and redacts it.
 
 #![no_main]
 
@@ -21,5 +21,6 @@ struct Flags {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let _ = Prices::with_overrides(text).map_err(|error| error.to_string());
+    overhear_export::Redactor::default().redact(text);
     let _ = Flags::try_parse_from(["overhear"].into_iter().chain(text.lines()));
 });

@@ -6,7 +6,7 @@ use std::io::sink;
 use std::sync::Arc;
 use std::time::Duration;
 
-use overhear_export::{ContentMode, Dialect, Exporter, Settings, read_spans};
+use overhear_export::{ContentMode, Dialect, Exporter, Names, Settings, read_spans};
 use overhear_model::hash::HashKey;
 use overhear_model::limits::Limits;
 use overhear_model::span::Span;
@@ -43,7 +43,11 @@ fn export(spans: Vec<Span>, dialect: Dialect) {
         ..Settings::default()
     };
     let exporter = Exporter::start(&settings, HashKey([0; 32]), Limits::default(), Arc::default()).unwrap();
-    spans.into_iter().for_each(|span| exporter.export(span));
+    let mut names = Names::new(&settings, HashKey([0; 32])).unwrap();
+    for mut span in spans {
+        names.redact_span(&mut span);
+        exporter.export(span);
+    }
     exporter.shutdown(Duration::from_secs(60)).unwrap();
     assert_eq!(read_spans(&std::fs::read(out).unwrap()[..]).map(Result::unwrap).count(), count);
 }

@@ -28,6 +28,8 @@ pub trait Fields {
     fn write(&self, out: &mut Attributes);
     /// Ignores a name that is not its own, and a value of the wrong type.
     fn read(&mut self, name: &str, value: &Any<'_>);
+    /// Hands over each field with its attribute's name, for redaction.
+    fn visit(&mut self, visit: &mut dyn FnMut(&str, &mut dyn std::any::Any));
 }
 
 macro_rules! fields {
@@ -42,6 +44,10 @@ macro_rules! fields {
                     $($name => if let Some(value) = Field::read(value) { self.$($path).+ = value })*
                     _ => {}
                 }
+            }
+
+            fn visit(&mut self, visit: &mut dyn FnMut(&str, &mut dyn std::any::Any)) {
+                $(visit($name, &mut self.$($path).+);)*
             }
         }
     )*};

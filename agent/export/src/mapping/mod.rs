@@ -10,7 +10,7 @@ pub(crate) mod openinference;
 use opentelemetry::InstrumentationScope;
 
 pub(crate) use self::encode::{log_records, resource, span_data};
-pub(crate) use self::fields::{Attributes, Word, clip};
+pub(crate) use self::fields::{Attributes, Fields, Word, clip};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Dialect {

@@ -5,6 +5,7 @@ mod dialects;
 mod file;
 mod fixtures;
 mod metrics;
+mod names;
 mod otlp;
 mod read;
 mod receiver;
