@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::poll::{PollFd, PollFlags, poll};
+use overhear_export::Redactor;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -20,6 +21,7 @@ const MAX_DEFERRED: usize = 64 << 10;
 const PATIENCE_MS: u16 = 1000;
 
 static DEFERRED: Mutex<Option<Vec<u8>>> = Mutex::new(None);
+static REDACTOR: OnceLock<Redactor> = OnceLock::new();
 
 pub fn start(verbosity: u8) {
     let level = [LevelFilter::INFO, LevelFilter::DEBUG].get(usize::from(verbosity)).copied();
@@ -27,6 +29,11 @@ pub fn start(verbosity: u8) {
     let ours = Targets::new().with_target("overhear", level.unwrap_or(LevelFilter::TRACE));
     let lines = tracing_subscriber::fmt::layer().event_format(Line).with_writer(|| Output).with_filter(ours);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
+}
+
+/// From now on all messages are redacted, since a warning may name an observed program or file.
+pub fn redact_with(redactor: Redactor) {
+    let _ = REDACTOR.set(redactor);
 }
 
 /// Keeps messages back while it lives, so that they don't spoil a full-screen program.
@@ -92,6 +99,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     ) -> fmt::Result {
         let mut text = String::new();
         context.format_fields(Writer::new(&mut text), event)?;
+        let text = REDACTOR.get().map_or(text.as_str().into(), |redactor| redactor.redact(&text));
         let kind = if *event.metadata().level() == Level::WARN { "warning: " } else { "" };
         writeln!(out, "overhear: {kind}{}", overhear_view::printable(&text))
     }

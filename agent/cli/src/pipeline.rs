@@ -10,7 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use nix::unistd::User;
 use overhear_confine::identity;
-use overhear_export::Exporter;
+use overhear_export::{Exporter, Names};
 use overhear_genai::{Genai, Prices};
 use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
 use overhear_model::health::Health;
@@ -93,6 +93,7 @@ pub struct Pipeline {
     wire: Wire,
     pub naming: Naming,
     runs: Runs,
+    names: Names,
     pub exporter: Exporter,
     terminal: Option<Terminal>,
     pub health: Arc<Health>,
@@ -114,6 +115,8 @@ impl Pipeline {
         let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
         let home = user.map(|user| user.dir).or_else(env::home_dir);
         let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
+        let names = Names::new(&settings.export, key)?;
+        crate::log::redact_with(names.redactor().clone());
         let is_live = matches!(mode, Mode::Live);
         let confinement = Confinement::begin(&settings.export)?;
         let check = || overhear_export::check_with(&settings.export, &confinement.files);
@@ -141,6 +144,7 @@ impl Pipeline {
                 pods: None,
             },
             runs: Runs::new(runs, limits, health.clone()),
+            names,
             exporter,
             terminal: (!settings.quiet).then(|| Terminal::new(mode, limits, health.clone())),
             health,
@@ -170,6 +174,7 @@ impl Pipeline {
         }
         while let Some(mut span) = self.runs.poll() {
             self.naming.rename(&mut span.process);
+            self.names.redact_span(&mut span);
             if let Some(terminal) = &mut self.terminal {
                 terminal.span(&span);
             }
@@ -207,7 +212,8 @@ impl ChunkSink for Pipeline {
         if now.0.abs_diff(self.listed.0.0) < self.listed.1.as_nanos() as u64 {
             return;
         }
-        let pending = self.runs.pending();
+        let mut pending = self.runs.pending();
+        pending.iter_mut().for_each(|open| self.names.redact_pending(open));
         self.listed = (now, LONGEST_PAUSE.min(LISTING_PAUSE * pending.len() as u32));
         if let Some(terminal) = &mut self.terminal {
             terminal.tick(now, &pending);

@@ -130,9 +130,17 @@ impl Exporter {
         }
 
         let pushed = receivers.metrics.as_ref().map(|_| otlp::Schedule::from_environment()).transpose()?;
+        let redactor = settings.redactor()?;
         let metrics = (pushed.is_some() || settings.listen.is_some()).then(|| {
             let temporality = pushed.as_ref().map(|schedule| schedule.temporality);
-            Arc::new(Metrics::new(dialect, temporality, settings.listen.is_some(), health, stats.clone()))
+            Arc::new(Metrics::new(
+                dialect,
+                temporality,
+                settings.listen.is_some(),
+                health,
+                stats.clone(),
+                &redactor,
+            ))
         });
         // Dropping the sender tells the network thread that the worker has ended.
         let (working, worker_ended) = oneshot::channel::<()>();

@@ -20,9 +20,10 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::reader::MetricReader;
 use opentelemetry_sdk::metrics::{InstrumentKind, ManualReader, Pipeline, SdkMeterProvider, Temporality};
-use opentelemetry_sdk::resource::EnvResourceDetector;
+use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
 use overhear_model::health::Health;
 use overhear_model::span::{Pending, Span};
+use overhear_redact::Redactor;
 
 use self::instruments::{Id, Instruments};
 use self::labels::{LabelSet, Values};
@@ -46,8 +47,10 @@ impl Metrics {
         scraped: bool,
         health: Arc<Health>,
         stats: Arc<Stats>,
+        redactor: &Redactor,
     ) -> Self {
-        let mut pages = Pages { dialect, pushed, scraped, resource: own_resource(), pages: Vec::new() };
+        let mut pages =
+            Pages { dialect, pushed, scraped, resource: own_resource(redactor), pages: Vec::new() };
         let pending = Arc::default();
         health::register(&pages.add(), health, stats, &pending);
         let (values, sets, instruments) = Default::default();
@@ -167,12 +170,18 @@ impl Pages {
 }
 
 /// overhear itself. Each process is an instance, so that two on one host never write the same series.
-fn own_resource() -> Resource {
+fn own_resource(redactor: &Redactor) -> Resource {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let instance = format!("{host}/{}", std::process::id());
+    // Under `run`, these variables are the command's too.
+    let given = EnvResourceDetector::new().detect();
+    let given = given.iter().map(|(key, value)| {
+        let value = redactor.redact_named(key.as_str(), &value.as_str()).into_owned();
+        KeyValue::new(redactor.redact(key.as_str()).into_owned(), value)
+    });
     Resource::builder_empty()
         .with_attribute(KeyValue::new("host.name", host))
-        .with_detector(Box::new(EnvResourceDetector::new()))
+        .with_attributes(given)
         .with_service_name("overhear")
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
         .with_attribute(KeyValue::new("service.instance.id", instance))
