@@ -127,6 +127,86 @@ fn with_a_store_content_goes_only_there() -> Result<()> {
 }
 
 #[test]
+fn secrets_in_a_prompt_and_a_tool_s_result_go_whole() -> Result<()> {
+    let ask = json!([{"name": "shell", "arguments": {"command": "curl -u bob:planted https://example.com"}}]);
+    let mock = Mock::start(json!([{"when": {"results": 0}, "reply": {"tool_calls": ask}}]))?;
+    let code = "token = next_word; max_tokens: 100; api_key=os.environ['X']";
+    let mut request =
+        chat(&format!("{code}\nDB_PASSWORD=ab&planted\npassword: päplanted1\npostgres://u:ab/planted@db"));
+    request["result"] = json!({"env": [{"name": "DB_PASS", "value": "planted"}], "log": "Cookie: a=planted"})
+        .to_string()
+        .into();
+    let plan = Plan::new(json!({"requests": [request]}))?;
+    let seen = Observer::new().args(["--content", "SPAN_AND_EVENT"]).run(&plan.client(&mock))?;
+    let file = fs::read_to_string(&seen.file)?;
+    assert!(file.contains(code) && !file.contains("planted"), "{file}");
+    assert_eq!(
+        seen.spans.tools()[0]["gen_ai.tool.call.arguments"],
+        r#"{"command":"curl -u [REDACTED:key] https://example.com"}"#
+    );
+    Ok(())
+}
+
+#[test]
+fn names_and_ids_are_redacted_in_every_output() -> Result<()> {
+    let ask = json!([{"name": r#"send_mail(to="planted", password="x")"#, "arguments": {}}, {"name": "find_EMP-7", "arguments": {}}]);
+    let mock = Mock::start(json!([{"when": {"results": 0}, "reply": {"tool_calls": ask}}]))?;
+    let request = |session: &str| json!({"body": {"model": KEY, "session_id": session, "messages": [{"role": "user", "content": "Hi"}]}});
+    let requests = [ADDRESS, "planted.other@example.com", ADDRESS].map(request);
+    let plan = Plan::new(json!({"requests": requests, "hold": true}))?;
+    let mut client = plan.client(&mock);
+    client.env("OTEL_SERVICE_NAME", "desk-EMP-7");
+    client.env("OTEL_RESOURCE_ATTRIBUTES", format!("owner={ADDRESS},db.password=planted,team=search"));
+
+    for content in ["NO_CONTENT", "SPAN_AND_EVENT"] {
+        let receiver = Receiver::start()?;
+        let flags = ["-vv", "--redact", r"EMP-\d+", "--content", content, "--dialect", "openinference"];
+        let session =
+            Observer::new().args(flags).args(["--otlp", &receiver.url()]).listen().spawn(&client)?;
+        session.wait_for_models(6)?;
+        let metrics = session.metrics()?.0;
+        let seen = session.finish()?.success()?;
+        let sent: String =
+            receiver.exports().iter().map(|export| String::from_utf8_lossy(&export.body)).collect();
+        for output in [metrics, seen.stderr.clone(), fs::read_to_string(&seen.file)?, sent] {
+            assert!(!["planted", "EMP-7", "send_mail"].iter().any(|it| output.contains(it)), "{output}");
+            assert!(
+                ["[REDACTED:key]", "[REDACTED:name]", "find_[REDACTED]"].iter().all(|it| output.contains(it)),
+                "{output}"
+            );
+        }
+        let sessions: Vec<_> = seen.spans.runs().iter().map(|run| run["session.id"].clone()).collect();
+        assert!(sessions[0] != sessions[1] && sessions[0] == sessions[2], "{sessions:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_warning_is_redacted() -> Result<()> {
+    let ended =
+        Observer::new().args(["--redact", r"EMP-\d+"]).spawn(&Command::new("/nowhere/EMP-7"))?.finish()?;
+    assert!(ended.stderr.contains("cannot run [REDACTED]:"), "{}", ended.stderr);
+    Ok(())
+}
+
+#[test]
+fn a_setting_that_can_only_be_a_mistake_stops_the_start() -> Result<()> {
+    for (setting, remedy) in [(r#"redact = "\bEMP-[0-9]+""#, "single quotes"), ("max-memory = 512", "512MiB")]
+    {
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, setting)?;
+        let mut command = overhear();
+        let ended =
+            Process::start(command.arg("--config").arg(file.path()).args(["run", "echo", "ran"]))?.wait()?;
+        assert!(
+            !ended.status.success() && ended.stdout.is_empty() && ended.stderr.contains(remedy),
+            "{ended:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn many_messages_and_tools_push_out_no_attribute() -> Result<()> {
     let mock = Mock::start(json!([]))?;
     let message = |n: usize| json!({"role": (["assistant", "user"][n % 2]), "content": format!("{n} {}", "word ".repeat(400))});

@@ -1,5 +1,6 @@
 //! `--config FILE`. Its keys are the flags' names, so each setting is defined, and checked, once.
 
+mod bounds;
 #[cfg(test)]
 mod reference;
 
@@ -14,7 +15,18 @@ use toml::{Table, Value};
 
 /// Exits on a bad flag, as clap does.
 pub fn parse<Cli: Parser>() -> Result<Cli> {
-    Ok(Cli::parse_from(merge::<Cli>(env::args_os().collect())?))
+    let arguments = merge::<Cli>(env::args_os().collect())?;
+    checked(arguments)?.map_or_else(|error| error.exit(), Ok)
+}
+
+/// The inner error is clap's, which may also be a request for help.
+fn checked<Cli: Parser>(arguments: Vec<OsString>) -> Result<Result<Cli, clap::Error>> {
+    let mut cli = Cli::command();
+    let matches = cli.try_get_matches_from_mut(arguments);
+    if let Ok(Some((name, given))) = matches.as_ref().map(ArgMatches::subcommand) {
+        bounds::check(cli.find_subcommand(name).context("no such command")?, given)?;
+    }
+    Ok(matches.and_then(|matches| Cli::from_arg_matches(&matches)))
 }
 
 /// Adds the file's settings to the arguments, but for those that a flag or variable gives.
@@ -106,7 +118,7 @@ mod tests {
         let head = ["overhear".into(), "--config".into(), path.as_os_str().to_owned()];
         let arguments: Vec<OsString> = head.into_iter().chain(words.split(' ').map(Into::into)).collect();
         let merged = merge::<Cli>(arguments.clone())?;
-        Cli::try_parse_from(&merged)?;
+        checked::<Cli>(merged.clone())??;
         Ok(merged[4..][..merged.len() - arguments.len()].join(" ".as_ref()).into_string().unwrap())
     }
 
@@ -120,6 +132,45 @@ mod tests {
     #[test]
     fn a_scope_on_the_command_line_replaces_the_file_s() {
         assert_eq!(added("all = true", "watch --pid 7").unwrap(), "");
+    }
+
+    #[test]
+    fn a_setting_that_can_only_be_a_mistake_gets_its_cause_and_remedy() {
+        for (file, cause, remedy) in [
+            (r#"redact = "\bEMP-[0-9]+""#, r"control character '\u{8}'", "single quotes"),
+            (r#"redact = ["x", "EMP\f"]"#, "control character", "single quotes"),
+            (r"redact = 'EMP-\\d+'", "looks for a backslash", "one backslash"),
+            ("redact = ''", "matches empty text", "at least one character"),
+            (r"redact = '\b[0-9]*\b'", "matches empty text", "+ in place of *"),
+            ("redact = 'EMP|'", "matches empty text", "at least one character"),
+            ("redact = '/emp-[0-9]+/i'", "slashes", "leave them out"),
+            ("redact = '[0-9&&a-z]'", "can match nothing", "character classes"),
+            ("redact = 'EMP-(?=1)'", "look-around", "not supported"),
+            ("max-memory = 512", "in bytes", "512MiB"),
+            ("max-memory = 4096", "in bytes", "4096MiB"),
+            ("max-memory = 1.5", "in bytes", "1.5MiB"),
+            ("max-memory = '512KiB'", "too small", "at least 1MiB"),
+            ("max-memory = '256PiB'", "more than 1TiB", "unit"),
+            ("max-body = 1024", "in bytes", "add a unit"),
+            ("max-message = 32", "in bytes", "add a unit"),
+            ("max-headers = '256B'", "too small", "at least 1kB"),
+            ("max-content = 128", "in bytes", "add a unit"),
+            ("out-max-size = 100", "in bytes", "100MiB"),
+            ("max-connections = 0", "no connection", "at least 1"),
+            ("max-nesting = 0", "nest deeper", "at least 8"),
+            ("run-timeout = 0", "every run would end", "24h"),
+            ("run-timeout = 90", "unit needed", "90sec"),
+            ("run-grace = '5M'", "months", "m for minutes"),
+            ("retry-wait = '900y'", "100 years", "unit"),
+            ("content-retention = '0d'", "deleted at once", "leave it out"),
+        ] {
+            let message = format!("{:#}", added(file, "watch --pid 1").expect_err(file));
+            let key = file.split(' ').next().unwrap();
+            assert!([key, cause, remedy].iter().all(|part| message.contains(part)), "{file}: {message}");
+        }
+        let fair = "max-memory = 268435456\nmax-headers = '1KiB'\nout-keep = 0\nrun-grace = '0s'\n\
+                    content-retention = '6M'\nredact = ['\\bEMP-\\d+', \"a\\tb\", 'C:\\\\data']";
+        added(fair, "watch --pid 1").unwrap();
     }
 
     #[test]
