@@ -72,6 +72,11 @@ pub fn bytes(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
 }
 
+/// Reads the time zone's file now, for a thread that may not open it later.
+pub fn load_time_zone() {
+    let _ = Local::now();
+}
+
 /// The local time of day.
 pub fn clock(time: Time) -> String {
     DateTime::<Local>::from(SystemTime::from(time)).format("%H:%M:%S").to_string()

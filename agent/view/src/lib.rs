@@ -20,7 +20,7 @@ mod text;
 mod trace;
 
 pub use cases::Cases;
-pub use format::printable;
+pub use format::{load_time_zone, printable};
 pub use recording::{Error, Loader, Recording, TracePrefix};
 pub use terminal::{Mode, Terminal};
 pub use text::Look;
