@@ -121,7 +121,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: ["SYS_ADMIN","NET_ADMIN","SYS_PTRACE","DAC_READ_SEARCH"]
+              add: ["SYS_ADMIN","NET_ADMIN","SYS_PTRACE","DAC_READ_SEARCH","SETUID","SETGID"]
             # The default profiles keep a container out of other processes' /proc.
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}

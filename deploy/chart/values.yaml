@@ -48,7 +48,7 @@ extraVolumeMounts: []
 
 # docs/security.md gives the reason for each.
 # From Linux 6.10, [BPF, PERFMON, CHECKPOINT_RESTORE] can stand in for SYS_ADMIN.
-capabilities: [SYS_ADMIN, NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
+capabilities: [SYS_ADMIN, NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID]
 
 # The limit covers --max-memory (256 MiB), the kernel's tables and the analysis of a large binary.
 resources:
