@@ -3,17 +3,18 @@
 #![cfg(feature = "suites")]
 
 mod helm;
+mod node;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use helm::helm;
+use node::{Node, container_id, kubeconfig_text};
 use overhear_tests::*;
 use tempfile::TempDir;
 
-const SERVER: &str = "https://127.0.0.1:6443";
 const NODE: &str = "node-1";
 const ACCOUNT: &str = "system:serviceaccount:overhear:overhear";
 
@@ -242,69 +243,6 @@ impl Cluster {
     }
 }
 
-struct Node {
-    mock: Mock,
-    cgroup: Cgroup,
-}
-
-/// A client with one connection and a libssl of its own, which asks for a model named as it is.
-struct Container {
-    name: &'static str,
-    client: Process,
-    library: PrivateLibssl,
-    calls: usize,
-}
-
-impl Node {
-    fn start(&self, name: &'static str, uid: &str) -> Result<Container> {
-        let (pod, id) = (uid.replace('-', "_"), container_id(uid));
-        let path = format!("kubepods.slice/kubepods-pod{pod}.slice/cri-containerd-{id}.scope");
-        let (folder, library) = (self.cgroup.path().join(path), PrivateLibssl::new()?);
-        fs::create_dir_all(&folder)?;
-        let mut client = openssl_client(&self.mock, &format!("--stepwise --calls 99 --model {name}"))?;
-        client.envs(library.env()).env("OTEL_RESOURCE_ATTRIBUTES", "k8s.namespace.name=claimed");
-        let mut shell = Command::new("sh");
-        shell.args(["-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#]).arg(folder);
-        let mut client = Process::start(wrap(&mut shell, &client))?;
-        client.wait_for("ready.")?;
-        Ok(Container { name, client, library, calls: 0 })
-    }
-}
-
-impl Container {
-    fn call(&mut self) -> Result<()> {
-        self.calls += 1;
-        self.client.send_line("")?;
-        self.client.wait_for(&format!("answer {}.", self.calls))
-    }
-
-    fn observed_call(&mut self, watch: &Session) -> Result<Span> {
-        wait_until("probes", || self.probes().is_ok_and(|count| count > 0))
-            .with_context(|| watch.stderr())?;
-        let before = watch.spans()?.models().len();
-        self.call()?;
-        Ok(watch.wait_for_models(before + 1)?.models()[before].clone())
-    }
-
-    fn probes(&self) -> Result<usize> {
-        breakpoints(self.client.pid(), &self.library.path())
-    }
-}
-
-fn kubeconfig_text(authority: &Path, token: &str) -> String {
-    let config = json!({
-        "clusters": [{"name": "c", "cluster": {"server": SERVER, "certificate-authority": authority}}],
-        "users": [{"name": "u", "user": {"token": token}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "current-context": "c",
-    });
-    config.to_string()
-}
-
 fn changes(watch: &Session) -> usize {
     watch.stderr().matches("pods changed").count()
-}
-
-fn container_id(uid: &str) -> String {
-    uid.replace('-', "").repeat(2)
 }

@@ -12,7 +12,7 @@ use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result};
-use overhear_confine::calls::Filter;
+use overhear_confine::calls::{Filter, Reach};
 use overhear_confine::{identity, reading};
 use overhear_export::{Files, Keeper, Needs, Settings};
 
@@ -45,6 +45,7 @@ impl Confinement {
             }
         });
         let keeper = keeper.context("cannot start the process that writes files")?;
+        overhear_view::load_time_zone();
         reading::limit_to(&needs.readable).context("cannot apply Landlock")?;
         Ok(Self { files, keeper, needs })
     }
@@ -63,7 +64,11 @@ impl Confinement {
         if let Some(socket) = packet_socket {
             filter = filter.only_reading(socket);
         }
-        filter.apply().context("cannot apply the seccomp filter")?;
+        if filter.apply().context("cannot apply the seccomp filter")? == Reach::NewThreads {
+            tracing::warn!(
+                "the export threads have no seccomp filter of ours; allow the seccomp system call, as the packaged unit does"
+            );
+        }
         Ok(self.keeper)
     }
 }

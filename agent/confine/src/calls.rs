@@ -7,6 +7,7 @@ use std::os::fd::RawFd;
 use std::{env, io, process};
 
 use libc::*;
+use nix::errno::Errno;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -16,6 +17,14 @@ use seccompiler::{
 pub struct Filter {
     /// A call is allowed if all tests of any one of its alternatives hold.
     allowed: BTreeMap<c_long, Vec<Vec<Test>>>,
+}
+
+/// The threads that a filter holds for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    AllThreads,
+    /// The one that applied it, and those that it starts.
+    NewThreads,
 }
 
 /// An argument's index, a comparison and a value. Only the low 32 bits count, as for the kernel's `int`.
@@ -189,10 +198,23 @@ impl Filter {
         self
     }
 
-    /// Holds for good, for every thread.
-    pub fn apply(self) -> io::Result<()> {
+    /// Holds for good.
+    pub fn apply(self) -> io::Result<Reach> {
         let program = self.compile().map_err(io::Error::other)?;
-        seccompiler::apply_filter_all_threads(&program).map_err(io::Error::other)
+        match seccompiler::apply_filter_all_threads(&program) {
+            Ok(()) => Ok(Reach::AllThreads),
+            // systemd's `@system-service` forbids the `seccomp` call, but not the older way, which seccompiler lacks.
+            Err(seccompiler::Error::Seccomp(error)) if error.raw_os_error() == Some(EPERM) => {
+                let program =
+                    sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+                // SAFETY: both crates' instructions have the kernel's layout, and it copies them during the call.
+                Errno::result(unsafe {
+                    prctl(PR_SET_SECCOMP, c_ulong::from(SECCOMP_MODE_FILTER), &program)
+                })?;
+                Ok(Reach::NewThreads)
+            }
+            Err(error) => Err(io::Error::other(error)),
+        }
     }
 
     fn allow_if(&mut self, call: c_long, tests: impl Into<Vec<Test>>) {

@@ -12,5 +12,5 @@ use std::io;
 /// Call it before any thread starts. The numbers are libc's, such as `libc::SYS_read`.
 pub fn allow_only(allowed: &[libc::c_long]) -> io::Result<()> {
     identity::drop_capabilities()?;
-    calls::Filter::default().allow(allowed).apply()
+    calls::Filter::default().allow(allowed).apply().map(drop)
 }

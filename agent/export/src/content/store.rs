@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
 use crate::error::root_cause;
-use crate::keeper::{Channel, Files};
+use crate::keeper::{Channel, Files, TokenCopy};
 use crate::stats::{Output, Stats, lock};
 use crate::{Error, Settings, otlp};
 
@@ -59,7 +59,7 @@ pub fn open(
 ) -> Result<(Writer, Uploader), Error> {
     let target = Target::open(url, files)?;
     let retention = settings.content_retention;
-    if retention.is_some() && matches!(target, Target::Bucket(..)) {
+    if retention.is_some() && matches!(target, Target::Bucket { .. }) {
         return Err(Error::setting(
             "--content-retention",
             "is for a folder; give the bucket a lifecycle rule",
@@ -162,7 +162,11 @@ impl Uploader {
 
 /// Where objects are written.
 enum Target {
-    Bucket(AmazonS3, Path),
+    Bucket {
+        bucket: AmazonS3,
+        root: Path,
+        _tokens: Vec<TokenCopy>,
+    },
     /// The keeper writes the folder.
     Folder(Arc<Channel>),
 }
@@ -179,10 +183,12 @@ impl Target {
             (Location::Folder(_), Some(keeper)) => Ok(Self::Folder(keeper.clone())),
             (Location::Folder(_), None) => unreachable!("the files were opened for the same settings"),
             (Location::Bucket { name, root }, _) => {
-                let copies = files.tokens.iter();
-                let builder =
-                    copies.fold(AmazonS3Builder::from_env(), |it, (key, copy)| it.with_config(*key, copy));
-                Ok(Self::Bucket(bucket(builder, &name).map_err(|error| cannot_open(url, &error))?, root))
+                let mut builder = AmazonS3Builder::from_env();
+                for copy in &files.tokens {
+                    builder = builder.with_config(copy.setting, copy.path());
+                }
+                let bucket = bucket(builder, &name).map_err(|error| cannot_open(url, &error))?;
+                Ok(Self::Bucket { bucket, root, _tokens: files.tokens.clone() })
             }
         }
     }
@@ -191,7 +197,7 @@ impl Target {
     async fn put(&self, hash: Option<Hash>, payload: PutPayload) -> Result<(), Failure> {
         use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
         match self {
-            Self::Bucket(bucket, root) => {
+            Self::Bucket { bucket, root, .. } => {
                 let path = hash.map_or_else(|| root.clone().join(MARKER_NAME), |hash| path(root, hash));
                 bucket.put(&path, payload).await.map(drop).map_err(|error| match error {
                     NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. } => {

@@ -9,20 +9,18 @@ mod folder;
 mod lines;
 mod tokens;
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 
-use object_store::aws::AmazonS3ConfigKey;
-
 pub use self::channel::Channel;
 use self::channel::Service;
 use self::folder::{Objects, Sweep};
 use self::lines::Lines;
 use self::tokens::Token;
+pub use self::tokens::TokenCopy;
 use crate::content::store::{self, Location};
 use crate::exporter::store_url;
 use crate::{Error, Settings};
@@ -33,10 +31,7 @@ pub struct Files {
     pub(crate) out: Option<Arc<Channel>>,
     pub(crate) store: Option<Arc<Channel>>,
     pub(crate) sweep: Option<Arc<Channel>>,
-    /// S3's settings that name a token's file, each with the path of the copy to read instead.
-    pub(crate) tokens: Vec<(AmazonS3ConfigKey, String)>,
-    /// Keeps those paths valid.
-    copies: Vec<Arc<File>>,
+    pub(crate) tokens: Vec<TokenCopy>,
 }
 
 /// The open files. Nothing is written until [`Self::start`].
@@ -62,9 +57,8 @@ impl Files {
                     Ok(())
                 }),
                 Location::Bucket { .. } => Token::all().map(|tokens| {
-                    files.tokens = tokens.iter().map(|token| (token.setting, token.path_of_copy())).collect();
-                    files.copies = tokens.iter().map(|token| token.copy.clone()).collect();
-                    keeper.descriptors.extend(files.copies.iter().map(AsRawFd::as_raw_fd));
+                    files.tokens = tokens.iter().map(|token| token.copy.clone()).collect();
+                    keeper.descriptors.extend(files.tokens.iter().map(|copy| copy.file.as_raw_fd()));
                     keeper.tokens = tokens;
                 }),
             };

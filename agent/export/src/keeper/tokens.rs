@@ -14,10 +14,23 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 
 const REFRESH: Duration = Duration::from_secs(2);
 
-pub struct Token {
+/// A file in memory, which a forked keeper shares with the exporter.
+#[derive(Clone)]
+pub struct TokenCopy {
+    /// The setting that names the original.
     pub setting: AmazonS3ConfigKey,
-    /// A file in memory, which a forked keeper shares with the exporter.
-    pub copy: Arc<File>,
+    pub file: Arc<File>,
+}
+
+impl TokenCopy {
+    /// It is valid for as long as this value lives.
+    pub fn path(&self) -> String {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+    }
+}
+
+pub struct Token {
+    pub copy: TokenCopy,
     original: String,
     copied: Vec<u8>,
 }
@@ -31,8 +44,8 @@ impl Token {
             [AmazonS3ConfigKey::WebIdentityTokenFile, AmazonS3ConfigKey::ContainerAuthorizationTokenFile]
         {
             if let Some(original) = environment.get_config_value(&setting) {
-                let copy = Arc::new(memfd_create("token", MFdFlags::MFD_CLOEXEC)?.into());
-                let mut token = Self { setting, copy, original, copied: Vec::new() };
+                let file = Arc::new(memfd_create("token", MFdFlags::MFD_CLOEXEC)?.into());
+                let mut token = Self { copy: TokenCopy { setting, file }, original, copied: Vec::new() };
                 // Other credentials may come first, and then it does not matter.
                 if let Err(error) = token.refresh() {
                     tracing::warn!("cannot read the token {}: {error}", token.original);
@@ -41,10 +54,6 @@ impl Token {
             }
         }
         Ok(tokens)
-    }
-
-    pub fn path_of_copy(&self) -> String {
-        format!("/proc/self/fd/{}", self.copy.as_raw_fd())
     }
 
     /// Keeps the copy current, for as long as the process lives.
@@ -59,8 +68,8 @@ impl Token {
     fn refresh(&mut self) -> io::Result<()> {
         let current = fs::read(&self.original)?;
         if current != self.copied {
-            self.copy.write_all_at(&current, 0)?;
-            self.copy.set_len(current.len() as u64)?;
+            self.copy.file.write_all_at(&current, 0)?;
+            self.copy.file.set_len(current.len() as u64)?;
             self.copied = current;
         }
         Ok(())
