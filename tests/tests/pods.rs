@@ -1,9 +1,10 @@
-//! The pod watcher and opt-outs, against a stand-in for the API server.
+//! The pod watcher and processes whose pod is unknown, against a stand-in for the API server.
 
 mod debugger;
 mod node;
 
 use std::fs;
+use std::process::Command;
 
 use debugger::Debugger;
 use node::{Node, kubeconfig_text};
@@ -16,7 +17,7 @@ const UID: &str = "33333333-0000-4000-8000-000000000000";
 fn only_the_pod_watcher_can_widen_the_scope() -> Result<()> {
     in_private_network(|| {
         let node = Node { mock: echo_mock()?, cgroup: Cgroup::new()? };
-        let (_server, kubeconfig) = api_server(&node.mock, json!({}))?;
+        let (_server, kubeconfig) = api_server(&node.mock)?;
         let mut outsider = node.start("outsider", UID)?;
         let observer = Observer::new().args(["--kubeconfig"]).args([kubeconfig.path()]);
         let rules = json!([{"fragment": format!("pod{UID}"), "allow": true}]);
@@ -63,12 +64,15 @@ fn only_the_pod_watcher_can_widen_the_scope() -> Result<()> {
 #[test]
 fn a_process_that_cannot_be_looked_up_is_left_alone_and_counted() -> Result<()> {
     in_private_network(|| {
-        let node = Node { mock: echo_mock()?, cgroup: Cgroup::new()? };
-        let (_server, kubeconfig) = api_server(&node.mock, json!({"overhear/observe": "false"}))?;
-        let mut client = node.start("opted-out", UID)?;
+        let mock = echo_mock()?;
+        let (_server, kubeconfig) = api_server(&mock)?;
+        // Plain HTTP is copied without the prober's help.
+        let script = r#"while read line; do curl -s --json "$0" "$MOCK_URL/v1/chat/completions"; done"#;
+        let body = json!({"model": "gpt-4o", "messages": []}).to_string();
+        let mut client =
+            Process::start(Command::new("sh").args(["-c", script, &body]).envs(mock.plain_env()))?;
         let observer = Observer::new().listen().args(["--kubeconfig"]).args([kubeconfig.path()]);
-        let watch = observer.watch(["--pid", &client.client.pid().to_string()])?;
-        wait_until("probes", || client.probes().is_ok_and(|count| count > 0))?;
+        let watch = observer.watch(["--pid", &client.pid().to_string()])?;
 
         let others = [watch.pid(), named(&watch, "pod-watcher")?, named(&watch, "file-keeper")?];
         let probers: Vec<_> = watch.own_pids().into_iter().filter(|pid| !others.contains(pid)).collect();
@@ -76,7 +80,7 @@ fn a_process_that_cannot_be_looked_up_is_left_alone_and_counted() -> Result<()> 
         let left_out =
             |metrics: Metrics| metrics.sum("overhear_lost_events_total", &["process_unidentified"]);
         let counted = client
-            .call()
+            .send_line("")
             .and_then(|()| wait_until("the count", || watch.metrics().is_ok_and(|it| left_out(it) == 1.0)));
         probers.iter().for_each(|pid| signal(*pid, libc::SIGCONT));
         counted?;
@@ -85,9 +89,9 @@ fn a_process_that_cannot_be_looked_up_is_left_alone_and_counted() -> Result<()> 
     })
 }
 
-/// Lists one pod with these annotations. Also returns a kubeconfig that only root can read.
-fn api_server(mock: &Mock, annotations: Value) -> Result<(Process, NamedTempFile)> {
-    let metadata = json!({"name": "pod", "namespace": "prod", "uid": UID, "annotations": annotations});
+/// Lists one pod. Also returns a kubeconfig that only root can read.
+fn api_server(mock: &Mock) -> Result<(Process, NamedTempFile)> {
+    let metadata = json!({"name": "pod", "namespace": "prod", "uid": UID});
     let pod = json!({"metadata": metadata, "spec": {}}).to_string();
     let mut server =
         Process::start(system_python(mock, "pod_list.py").arg(mock.server_pem_file()).arg("token").arg(pod))?;

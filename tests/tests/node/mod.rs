@@ -47,7 +47,8 @@ impl Container {
     }
 
     pub fn observed_call(&mut self, watch: &Session) -> Result<Span> {
-        wait_until("probes", || self.probes().is_ok_and(|count| count > 0))
+        // One that came into the scope with its connection open gets its probes a moment later.
+        wait_until("probes", || self.calls == 0 || self.probes().is_ok_and(|count| count > 0))
             .with_context(|| watch.stderr())?;
         let before = watch.spans()?.models().len();
         self.call()?;
