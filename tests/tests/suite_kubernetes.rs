@@ -20,8 +20,12 @@ const ACCOUNT: &str = "system:serviceaccount:overhear:overhear";
 
 #[test]
 fn pods_are_scoped_and_named_with_only_the_chart_s_rights() -> Result<()> {
+    // Downloads come before the private network.
+    let packages = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];
+    let programs = conda("kubernetes", &packages)?.join("bin");
+    helm("template", &[])?;
     in_private_network(|| {
-        let mut cluster = Cluster::start()?;
+        let mut cluster = Cluster::start(programs)?;
         let flags = cluster.install()?;
         let node = Node { mock: echo_mock()?, cgroup: Cgroup::new()? };
         let labels = |team| json!({"llm": "yes", "team": team, "app.kubernetes.io/version": "1.4"});
@@ -145,9 +149,8 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn start() -> Result<Self> {
-        let packages = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];
-        let (programs, folder) = (conda("kubernetes", &packages)?.join("bin"), TempDir::new()?);
+    fn start(programs: PathBuf) -> Result<Self> {
+        let folder = TempDir::new()?;
         let etcd = Process::start(Command::new(programs.join("etcd")).current_dir(&folder))?;
         Command::new("openssl").args(["genrsa", "-out", "accounts.key"]).current_dir(&folder).read()?;
         fs::write(folder.path().join("tokens"), "admin,admin,0,system:masters\n")?;
