@@ -1,18 +1,18 @@
-//! Notices TLS handshakes, and for `run` withholds the hello until the process has its probes.
+//! Notices TLS handshakes, and withholds the hello until the process has its probes.
 //!
 //! No request can be sent before the handshake ends, so none is missed, and no process is stopped.
-//! TCP offers the hello again on its own timer, so a hold ends even if user space is gone.
+//! A withheld hello stays in the send queue, and TCP offers it again on its own timer. It is withheld
+//! only if that next offer comes within `LONGEST_HOLD`, so the bound needs nothing from user space.
 
-use overhear_ebpf_common::{Config, Member, Notice, Record, Socket, Tally};
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, bpf_sock};
+use aya_ebpf::helpers::generated as helpers;
+use overhear_ebpf_common::{LONGEST_HOLD_NS, Member, Notice, Record, Socket, Tally};
 
-use crate::kernel::{Task, now};
-use crate::maps::{COUNTERS, SCANS, entry, flag, volatile};
-use crate::socket::Packet;
+use crate::kernel::{Task, now, socket_inode, socket_timeout};
+use crate::maps::{NOTICES, SCANS, entry, is_set, set};
 use crate::tls::{APPLICATION_DATA, HANDSHAKE};
-use crate::{emit, scope};
+use crate::{config, emit, scope};
 
-/// TCP's attempts come 0.2, 0.6, 1.4 and 3 s after the first.
-const LONGEST_HOLD: u64 = 2_000_000_000;
 /// How far into a connection TLS may start, as after a proxy's handshake.
 const LONGEST_PREAMBLE: u64 = 16 << 10;
 /// Longer than a last handshake message or an alert, and shorter than a request.
@@ -27,10 +27,18 @@ pub fn is_tls(start: [u8; 6]) -> bool {
 
 /// Looks at the `start` of `len` bytes that are being sent, and says whether to keep them back.
 #[inline(always)]
-pub fn withhold(packet: Packet, socket: &mut Socket, member: &mut Member, start: [u8; 6], len: u32) -> bool {
+pub fn withhold(
+    sk: *mut bpf_sock,
+    socket: &mut Socket,
+    member: &mut Member,
+    start: [u8; 6],
+    len: u32,
+) -> bool {
     let is_hello = matches!(start, [HANDSHAKE, 3, 0..=4, _, _, 1 | 2]);
     if socket.state < Socket::HELD && is_hello && socket.stream.offsets[0] <= LONGEST_PREAMBLE {
-        greet(packet, socket, member);
+        greet(sk, socket, member);
+    } else if socket.state == Socket::HELD {
+        offer_again(sk, socket);
     } else if socket.state == Socket::GREETED {
         socket.state = Socket::TLS;
     } else if socket.state == Socket::TLS
@@ -41,51 +49,88 @@ pub fn withhold(packet: Packet, socket: &mut Socket, member: &mut Member, start:
         member.encrypted = 1;
         emit::notice(Notice::ENCRYPTED, socket.stream.source.pid, member.id, 0, 0);
     }
-    if socket.state == Socket::HELD && !still_waiting(socket) {
-        socket.state = Socket::TLS;
-    }
     socket.state == Socket::HELD
 }
 
 #[inline(never)]
-fn greet(packet: Packet, socket: &mut Socket, mut member: &mut Member) {
+fn greet(sk: *mut bpf_sock, socket: &mut Socket, mut member: &mut Member) {
     if socket.state == Socket::PLAIN {
         emit::close(&socket.stream, Record::SENT);
     }
     socket.state = Socket::TLS;
-    // A packet nearly always leaves in its sender's context. If not, the process is scanned again.
+    // A hello nearly always leaves in its sender's context. If not, the socket's owner is scanned.
     let task = Task::current();
-    let sender = task.pid();
+    let pid = task.pid();
     let source = &mut socket.stream.source;
-    if socket.accepted != 0
-        && let Some(worker) = scope::member(sender)
-    {
-        // The listener may be its parent's.
-        member = worker;
-        (source.pid, source.process) = (sender, member.id);
+    let mut code_pages = 0;
+    if let Some(sender) = scope::member(pid) {
+        // Its parent may have made the socket, or the listener.
+        member = sender;
+        member.task = task.leader().0;
+        source.pid = pid;
+        source.process = member.id;
+        code_pages = task.code_pages();
     }
     member.greeted = 1;
-    let code_pages = if sender == source.pid { task.code_pages() } else { 0 };
-    if code_pages == 0 || entry(&SCANS, &member.id).is_none_or(|scan| scan.code_pages != code_pages) {
-        socket.hello_time =
-            emit::notice(Notice::HELLO, source.pid, member.id, packet.socket_cookie(), code_pages);
-        if flag(Config::HOLD) && socket.hello_time != 0 {
-            socket.state = Socket::HELD;
-        }
+    if code_pages != 0 && entry(&SCANS, &member.id).is_some_and(|scan| scan.code_pages == code_pages) {
+        return;
+    }
+    let may_hold = !is_set(Tally::Stalled) && next_offer_is_in_time(sk, 0);
+    let held = if may_hold { socket_inode(&sk) } else { 0 };
+    socket.hello_time = emit::notice(Notice::HELLO, source.pid, member.id, held, code_pages);
+    if held != 0 && socket.hello_time != 0 {
+        socket.state = Socket::HELD;
+    } else {
+        let_go(sk, socket, Notice::UNHELD);
     }
 }
 
 #[inline(never)]
-fn still_waiting(socket: &Socket) -> bool {
-    // SAFETY: it points into the array.
-    let Some(stalled) = COUNTERS.get_ptr_mut(Tally::Stalled as u32).map(|flag| unsafe { &mut *flag }) else {
-        return false;
-    };
+fn offer_again(sk: *mut bpf_sock, socket: &mut Socket) {
     if entry(&SCANS, &socket.stream.source.process).is_some_and(|scan| scan.time >= socket.hello_time) {
-        return false;
+        socket.state = Socket::TLS;
+    } else if !next_offer_is_in_time(sk, now() - socket.hello_time) {
+        // SAFETY: it is a ring buffer.
+        let unread = unsafe {
+            helpers::bpf_ringbuf_query(
+                core::ptr::from_ref(&NOTICES).cast_mut().cast(),
+                BPF_RB_AVAIL_DATA.into(),
+            )
+        };
+        // The prober is not merely busy with this process, so others would wait in vain too.
+        if unread != 0 {
+            set(Tally::Stalled);
+        }
+        let_go(sk, socket, Notice::OVERDUE);
     }
-    if now() - socket.hello_time > LONGEST_HOLD {
-        *stalled = 1;
-    }
-    volatile(stalled) == 0
+}
+
+/// Lets a hello go ahead of the probes, and says from when on a request may have been missed.
+#[inline(never)]
+fn let_go(sk: *mut bpf_sock, socket: &mut Socket, kind: u32) {
+    socket.state = Socket::TLS;
+    let source = &socket.stream.source;
+    // The peer must answer first. Half of a round trip allows for one that is faster than the last.
+    emit::notice(kind, source.pid, source.process, now() + round_trip(sk) / 2, 0);
+}
+
+/// Whether a hello that has `waited`, and is withheld now, is all sent within the bound.
+#[inline(never)]
+fn next_offer_is_in_time(sk: *mut bpf_sock, waited: u64) -> bool {
+    /// TCP's timer for bytes that it could not send runs for the retransmission timeout, and at least this.
+    const SHORTEST_TIMER: u64 = 200_000_000;
+    let tick = u64::from(config!(tick_ns));
+    let timer = (u64::from(socket_timeout(&sk)) * tick).max(SHORTEST_TIMER);
+    // The kernel rounds a timer up to the next tick, and from 63 ticks on to the next eighth one.
+    let rounding = if timer < 63 * tick { tick } else { 8 * tick };
+    // The timer sends one segment. The rest of a long hello follows when that is acknowledged.
+    waited + timer + rounding + round_trip(sk) <= LONGEST_HOLD_NS
+}
+
+#[inline(always)]
+fn round_trip(sk: *mut bpf_sock) -> u64 {
+    // SAFETY: the helper checks the socket.
+    let tcp = unsafe { helpers::bpf_tcp_sock(sk).as_ref() };
+    // It is kept in eighths of a microsecond.
+    tcp.map_or(0, |tcp| u64::from(tcp.srtt_us) * 125)
 }

@@ -60,25 +60,54 @@ impl Task {
         read(read(self.0, config!(offsets.task_mm)), config!(offsets.mm_exec_vm))
     }
 
+    pub fn descriptors(self) -> Descriptors {
+        Descriptors(read(read(self.0, config!(offsets.task_files)), config!(offsets.files_fdt)))
+    }
+}
+
+/// The address of a process's `fdtable`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Descriptors(u64);
+
+impl Descriptors {
+    /// How many it has room for.
+    pub fn len(self) -> u32 {
+        read(self.0, config!(offsets.fdtable_max_fds))
+    }
+
     /// The inode number behind a descriptor that is open, if it is a pipe or a socket.
     pub fn channel(self, descriptor: u32) -> Option<u64> {
         const TYPE: u16 = 0o170_000;
         const FIFO: u16 = 0o010_000;
         const SOCKET: u16 = 0o140_000;
-        let table = read(read(self.0, config!(offsets.task_files)), config!(offsets.files_fdt));
-        let file = read(read(table, config!(offsets.fdtable_fd)), descriptor.wrapping_mul(8));
+        let file = read(read(self.0, config!(offsets.fdtable_fd)), descriptor.wrapping_mul(8));
+        // A read that fails costs a page fault.
+        if file == 0 {
+            return None;
+        }
         let inode = read(file, config!(offsets.file_inode));
         let mode: u16 = read(inode, config!(offsets.inode_mode));
         matches!(mode & TYPE, FIFO | SOCKET).then(|| read(inode, config!(offsets.inode_ino)))
     }
 }
 
-/// The inode number of the socket whose address is stored at `pointer`.
-///
-/// The detour through memory makes the address a number, which the verifier lets us add to.
+/// The inode number of the socket whose address is stored at `pointer`, or zero if no descriptor has it.
 pub fn socket_inode(pointer: *const *mut bpf_sock) -> u64 {
-    let socket = read(read(pointer.expose_provenance() as u64, 0), config!(offsets.sock_socket));
-    read(socket, config!(offsets.socket_alloc_inode) + config!(offsets.inode_ino))
+    match read(socket_address(pointer), config!(offsets.sock_socket)) {
+        0 => 0,
+        socket => read(socket, config!(offsets.socket_alloc_inode) + config!(offsets.inode_ino)),
+    }
+}
+
+/// The retransmission timeout of that TCP socket, in ticks.
+pub fn socket_timeout(pointer: *const *mut bpf_sock) -> u32 {
+    read(socket_address(pointer), config!(offsets.inet_connection_sock_rto))
+}
+
+/// The detour through memory makes the address a number, which the verifier lets us add to.
+fn socket_address(pointer: *const *mut bpf_sock) -> u64 {
+    read(pointer.expose_provenance() as u64, 0)
 }
 
 pub fn read<T: Copy>(base: u64, offset: u32) -> T {

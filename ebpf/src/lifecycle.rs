@@ -12,7 +12,7 @@ use crate::{emit, scope, tls};
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
     let child = Task(context.arg(1));
     if child.leader().0 == child.0
-        && let Some(parent) = scope::member(Task::current().pid())
+        && let Some(parent) = entry(&MEMBERS, &Task::current().pid())
         && parent.reason != Member::RULE
     {
         scope::admit(child.pid(), parent.reason);
@@ -57,5 +57,25 @@ fn sched_process_exit(_: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn cgroup_mkdir(_: RawTracePointContext) -> i32 {
     emit::notice(Notice::CGROUP, 0, 0, 0, 0);
+    0
+}
+
+/// A running process that is moved into the scope may have connections already.
+#[raw_tracepoint]
+fn cgroup_attach_task(context: RawTracePointContext) -> i32 {
+    let task = Task(context.arg(2));
+    let pid = task.pid();
+    if pid == 0 {
+        return 0;
+    }
+    match (entry(&MEMBERS, &pid), scope::admitted_by_rule(task)) {
+        (None, true) => {
+            if let Some(member) = scope::admit(pid, Member::RULE) {
+                emit::notice(Notice::JOINED, pid, member.id, 0, 0);
+            }
+        }
+        (Some(member), false) if member.reason == Member::RULE => scope::remove(pid, member, Notice::LEFT),
+        _ => {}
+    }
     0
 }

@@ -11,6 +11,7 @@
 
 mod aead;
 mod arch;
+mod descriptors;
 mod emit;
 mod hello;
 mod kernel;

@@ -25,7 +25,7 @@ pub static MEMBERS: Table<u32, Member, 65_536> = Table::new();
 #[btf_map]
 pub static CGROUPS: Table<Cgroup, u32, 8192> = Table::new();
 #[btf_map]
-pub static SCANS: Table<u64, Scan, 16_384> = Table::new();
+pub static SCANS: Table<u64, Scan, 65_536> = Table::new();
 #[btf_map]
 pub static STREAMS: Table<Object, Stream, 1> = Table::new();
 #[btf_map]
@@ -34,9 +34,9 @@ pub static CALLS: Table<Object, Call, 1> = Table::new();
 pub static CIPHERS: Table<Object, Cipher, 65_536> = Table::new();
 #[btf_map]
 pub static STDIO: Table<u32, Stdio, 4096> = Table::new();
-/// By inode number, the listeners whose storage user space cannot reach.
+/// By inode number, the sockets that a process had before it became a member, until their next packet.
 #[btf_map]
-pub static LISTENERS: Table<u64, Socket, 4096> = Table::new();
+pub static ADOPTED: Table<u64, Socket, 262_144> = Table::new();
 #[btf_map]
 pub static SKIPS: Shared<SkipSlot, { SkipSlot::COUNT }> = Shared::new();
 #[btf_map]
@@ -113,5 +113,17 @@ pub fn count(tally: Tally, amount: u64) {
     if let Some(counter) = COUNTERS.get_ptr_mut(tally as u32) {
         // SAFETY: it points into the array.
         unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+    }
+}
+
+/// Reads one of the entries of `COUNTERS` that are flags.
+pub fn is_set(flag: Tally) -> bool {
+    COUNTERS.get(flag as u32).is_some_and(|word| volatile(word) != 0)
+}
+
+pub fn set(flag: Tally) {
+    if let Some(word) = COUNTERS.get_ptr_mut(flag as u32) {
+        // SAFETY: it points into the array.
+        unsafe { word.write_volatile(1) };
     }
 }

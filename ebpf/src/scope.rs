@@ -20,7 +20,7 @@ pub fn current(pid: u32) -> Option<&'static mut Member> {
     if reason.is_some_and(|reason| reason != Member::RULE) {
         return known;
     }
-    match (known, admitted_by_rule()) {
+    match (known, admitted_by_rule(Task::current())) {
         (Some(member), true) => Some(member),
         (Some(member), false) => {
             remove(pid, member, Notice::LEFT);
@@ -56,11 +56,11 @@ pub fn remove(pid: u32, member: &Member, kind: u32) {
 }
 
 #[inline(never)]
-fn admitted_by_rule() -> bool {
+pub fn admitted_by_rule(task: Task) -> bool {
     const UNDECIDED: u32 = 2;
     let mut verdict = UNDECIDED;
     if flag(Config::CGROUP_V2 | Config::CGROUP_V1) {
-        let set = read(Task::current().0, config!(offsets.task_cgroups));
+        let set = read(task.0, config!(offsets.task_cgroups));
         if flag(Config::CGROUP_V2) {
             verdict = nearest_rule(read(set, config!(offsets.css_set_dfl_cgrp)), Config::CGROUP_V2, verdict);
         }

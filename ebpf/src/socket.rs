@@ -11,11 +11,11 @@ use aya_ebpf::bindings::{
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::{cgroup_skb, sock_ops};
 use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
-use overhear_ebpf_common::{Endpoints, Member, Notice, Record, Socket, Source, Span};
+use overhear_ebpf_common::{Endpoints, Member, Notice, Record, Socket, Source, Span, Tally};
 
 use crate::emit::{self, Origin};
 use crate::kernel::{Task, filled, now, random_id, socket_inode};
-use crate::maps::{LISTENERS, SOCKETS, entry, zeroed};
+use crate::maps::{ADOPTED, SOCKETS, entry, is_set, zeroed};
 use crate::{hello, scope};
 
 const PASS: i32 = 1;
@@ -24,6 +24,8 @@ const WITHHOLD: i32 = 0;
 
 /// For a streamed event, a packet, a jumbo frame, and offloaded segments.
 const SIZES: u32 = 512 | 2 << 10 | 16 << 10 | 64 << 10 | 256 << 10;
+
+const TCP: u8 = 6;
 
 const FIN: u8 = 1;
 const SYN: u8 = 2;
@@ -34,7 +36,8 @@ const RST: u8 = 4;
 fn own_socket(context: SockOpsContext) -> u32 {
     let listens = context.op() == BPF_SOCK_OPS_TCP_LISTEN_CB;
     if listens || context.op() == BPF_SOCK_OPS_TCP_CONNECT_CB {
-        let pid = Task::current().pid();
+        let task = Task::current();
+        let pid = task.pid();
         // SAFETY: the context is this program's.
         let sk = unsafe { (*context.ops).__bindgen_anon_2.sk };
         if !sk.is_null()
@@ -45,6 +48,7 @@ fn own_socket(context: SockOpsContext) -> u32 {
             socket.stream.source = Source { stream: 0, process: member.id, pid, transport: Source::TCP };
             socket.accepted = listens.into();
             if member.networked == 0 {
+                member.task = task.leader().0;
                 member.networked = 1;
                 emit::notice(Notice::SOCKET, pid, member.id, 0, 0);
             }
@@ -67,18 +71,13 @@ fn ingress(context: SkBuffContext) -> i32 {
 /// Starts at its IP header.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Packet(*mut __sk_buff);
+struct Packet(*mut __sk_buff);
 
 impl Packet {
     /// Zeros, if the packet is too short.
     fn bytes<const N: usize>(self, at: u32) -> [u8; N] {
         // SAFETY: the helper fills all of the bytes, with zeros if it fails.
         unsafe { filled(|to, len| self.load(at.into(), to, len)) }
-    }
-
-    pub fn socket_cookie(self) -> u64 {
-        // SAFETY: it is the program's context.
-        unsafe { helpers::bpf_get_socket_cookie(self.0.cast()) }
     }
 }
 
@@ -102,11 +101,10 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
     let sk = unsafe {
         helpers::bpf_sk_fullsock(ptr::from_mut((*packet.0).__bindgen_anon_2.sk.as_mut()?)).as_mut()?
     };
-    if sk.state == BPF_TCP_LISTEN {
-        return adopt_listener(sk);
-    }
-    let socket = storage(sk, 0)?;
-    if sk.state == BPF_TCP_SYN_SENT || socket.state == Socket::TLS && direction != Record::SENT {
+    let socket = storage(sk, 0).or_else(|| adopt(sk))?;
+    if matches!(sk.state, BPF_TCP_LISTEN | BPF_TCP_SYN_SENT)
+        || socket.state == Socket::TLS && direction != Record::SENT
+    {
         return None;
     }
     let segment = segment(packet).filter(|segment| segment.flags & SYN == 0)?;
@@ -116,7 +114,7 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
     let member = owner(socket)?;
     if segment.len != 0 {
         let start = packet.bytes(segment.payload);
-        if direction == Record::SENT && hello::withhold(packet, socket, member, start, segment.len) {
+        if direction == Record::SENT && hello::withhold(sk, socket, member, start, segment.len) {
             return Some(WITHHOLD);
         }
         if socket.state == Socket::NEW && hello::is_tls(start) {
@@ -131,14 +129,19 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
     None
 }
 
-/// A multipath listener, as Go makes, accepts through an inner socket that shares its inode number.
+/// Marks a socket that is older than its process's membership. User space could do that only through a
+/// copy of its descriptor, which keeps it open if the process closes it meanwhile.
 #[inline(always)]
-fn adopt_listener(sk: *mut bpf_sock) -> Option<i32> {
-    let inode = socket_inode(&sk);
-    let mark = entry(&LISTENERS, &inode)?;
-    *storage(sk, BPF_SK_STORAGE_GET_F_CREATE)? = *mark;
-    let _ = LISTENERS.remove(inode);
-    None
+fn adopt(sk: &mut bpf_sock) -> Option<&'static mut Socket> {
+    if !is_set(Tally::Adopting) || sk.protocol != u32::from(TCP) {
+        return None;
+    }
+    let inode = socket_inode(&ptr::from_mut(sk));
+    let mark = entry(&ADOPTED, &inode)?;
+    let socket = storage(sk, BPF_SK_STORAGE_GET_F_CREATE)?;
+    *socket = *mark;
+    let _ = ADOPTED.remove(inode);
+    Some(socket)
 }
 
 /// The member that the socket belongs to, which may have become another program since.
@@ -156,7 +159,6 @@ fn owner(socket: &mut Socket) -> Option<&'static mut Member> {
 
 #[inline(always)]
 fn segment(packet: Packet) -> Option<Segment> {
-    const TCP: u8 = 6;
     let ip: [u8; 10] = packet.bytes(0);
     let (protocol, start) = match ip[0] >> 4 {
         4 => (ip[9], u32::from(ip[0] & 15) * 4),

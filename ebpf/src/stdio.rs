@@ -38,7 +38,9 @@ fn observe(registers: u64, len: u64) -> Option<()> {
     let pid = task.pid();
     let stdio = entry(&STDIO, &pid)?;
     let member = scope::member(pid).filter(|member| member.id == stdio.stream.source.process)?;
-    if task.channel(register(SYSCALL_ARGUMENTS[0]) as u32)? != stdio.inodes[usize::from(direction)] {
+    if task.descriptors().channel(register(SYSCALL_ARGUMENTS[0]) as u32)?
+        != stdio.inodes[usize::from(direction)]
+    {
         return None;
     }
     let at = register(SYSCALL_ARGUMENTS[1]);

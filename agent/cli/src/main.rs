@@ -9,13 +9,14 @@ mod key;
 mod log;
 mod naming;
 mod pipeline;
+mod program;
 mod signals;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use overhear_probe::prober;
+use overhear_probe::{analysis, prober};
 
 /// Shows what unmodified LLM programs do, as OpenTelemetry traces and metrics
 #[derive(Parser)]
@@ -51,6 +52,8 @@ enum Command {
     Generate(commands::generate::Args),
     #[command(name = prober::SUBCOMMAND, hide = true)]
     Prober { socket: String },
+    #[command(name = analysis::SUBCOMMAND, hide = true)]
+    Analyst,
 }
 
 fn main() -> ExitCode {
@@ -72,5 +75,6 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Report(args) => commands::report::main(args),
         Command::Generate(args) => commands::generate::main(args, &Cli::command()),
         Command::Prober { socket } => Ok(prober::connect(&socket).map(|()| ExitCode::SUCCESS)?),
+        Command::Analyst => Ok(analysis::serve().map(|()| ExitCode::SUCCESS)?),
     }
 }

@@ -8,6 +8,8 @@ mod site;
 mod stacks;
 mod unobservable;
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use crate::code::Arch;
@@ -16,13 +18,32 @@ pub use crate::site::{Hooks, Site, Stack};
 pub use crate::unobservable::Unobservable;
 
 /// Changes whenever [`analyse`] may give another answer for the same file.
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;
+
+/// No real file comes near it. On older kernels, each site of each process takes a descriptor.
+const MAX_SITES: usize = 512;
 
 /// A file without TLS has neither part. One with several stacks can have both.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Analysis {
     pub hooks: Vec<Hooks>,
     pub unobservable: Option<Unobservable>,
+}
+
+impl Analysis {
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.hooks.iter().flat_map(|hooks| &hooks.sites)
+    }
+
+    /// Whether [`analyse`] could have given it for a file of this size. For one that is not trusted.
+    pub fn is_plausible(&self, file_size: u64) -> bool {
+        let mut offsets = HashSet::new();
+        self.sites().count() <= MAX_SITES
+            && self.hooks.iter().all(|hooks| !hooks.sites.is_empty())
+            && self
+                .sites()
+                .all(|site| site.offset < file_size && site.is_encodable() && offsets.insert(site.offset))
+    }
 }
 
 /// Analyses a file that this machine is to run. It touches few pages, so map the file.

@@ -38,6 +38,11 @@ impl Site {
     pub fn cookie(&self) -> u64 {
         Cookie::new(self.probe, self.operands).0
     }
+
+    /// Whether its operands fit the cookie.
+    pub(crate) fn is_encodable(&self) -> bool {
+        self.operands.iter().all(|operand| operand >> Cookie::OPERAND_BITS == 0)
+    }
 }
 
 /// `None` if the location is too far up the stack.

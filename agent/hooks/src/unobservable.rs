@@ -22,6 +22,11 @@ pub enum Unobservable {
          Try another version, or a build that keeps its symbols. {GATEWAY}"
     )]
     Unconfirmed(Stack),
+    #[error(
+        "it runs a copy of its TLS code, as in huge pages, and a probe can go only into a file's own. \
+         Start it without that option, which for Node is --use-largepages. {GATEWAY}"
+    )]
+    Copied,
 }
 
 impl Unobservable {

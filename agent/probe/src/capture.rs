@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
@@ -18,7 +19,7 @@ use overhear_model::limits::Limits;
 use overhear_model::process::{Process, ProcessId};
 use overhear_model::time::Time;
 
-use crate::channel::{Channel, Reply, Request, Setup};
+use crate::channel::{Channel, Reply, Request, Setup, receive_descriptors};
 use crate::ring::Ring;
 use crate::rules::RuleSender;
 use crate::settings::{Scope, Settings};
@@ -74,7 +75,7 @@ impl Starting {
     /// Waits until the processes in scope have their probes.
     pub fn ready(self, health: Arc<Health>) -> Result<Capture, Error> {
         let Self { channel, ring_size, limits, .. } = self;
-        let maps = channel.receive_descriptors().map_err(|_| Error::ProberGone)?;
+        let maps = receive_descriptors(channel.as_fd()).map_err(|_| Error::ProberGone)?;
         let mut prober = Prober { channel, scope_ended: false, gone: false, silent: false };
         prober.confirmation()?;
         let [ring, skips, counters]: [OwnedFd; 3] = maps.try_into().map_err(|_| Error::ProberGone)?;
@@ -93,7 +94,7 @@ impl Starting {
 }
 
 impl Capture {
-    /// For `run`: the scope is what [`Self::follow`] adds, TLS hellos are held, and sudo may be asked.
+    /// For `run`: the scope is what [`Self::follow`] adds, and sudo may be asked.
     ///
     /// Call this or [`Self::watch`] before any thread starts. No privileges are needed afterwards.
     pub fn run(settings: &Settings, limits: Limits) -> Result<Starting, Error> {
@@ -105,8 +106,12 @@ impl Capture {
     }
 
     /// Observes a child of this process, and all that it starts.
-    pub fn follow(&mut self, pid: u32) -> Result<(), Error> {
-        self.prober.channel.sender.send(&Request::Follow(pid));
+    ///
+    /// It first waits a little for the analysis of `files`, which can take longer than a handshake may be held.
+    pub fn follow(&mut self, pid: u32, mut files: Vec<PathBuf>) -> Result<(), Error> {
+        // JSON has no room for other names.
+        files.retain(|path| path.to_str().is_some());
+        self.prober.channel.sender.send(&Request::Follow { pid, files });
         self.prober.confirmation()
     }
 
@@ -138,7 +143,7 @@ impl Capture {
 
     /// Yields the rest and closes every connection.
     pub fn finish(mut self, sink: &mut impl ChunkSink) {
-        self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
+        self.prober.ask(&Request::Finish, |reply| matches!(reply, Reply::Done).then_some(()));
         self.drain(sink);
         self.streams.finish(Time(monotonic().wrapping_add(self.epoch)), sink);
     }
@@ -244,13 +249,13 @@ fn start(settings: &Settings, mut scope: Scope, limits: Limits, run: bool) -> Re
     for path in local.chain([&mut settings.cache_dir]) {
         *path = std::path::absolute(&*path).map_err(Error::io("resolve a path"))?;
     }
-    let channel = Channel::new(prober::launch(run)?).map_err(Error::io("reach the probing process"))?;
+    let channel = Channel::new(prober::launch(run)?);
     // The other half of that share is for bytes that wait behind a hole.
     let ring_size = 1 << (limits.source_memory() / 2).clamp(64 << 10, 1 << 30).ilog2();
     let connections = limits.connections.clamp(1, 1 << 24) as u32;
     let rules =
         RuleSender::offer(&channel, scope.rules.is_some()).map_err(Error::io("make a socket pair"))?;
-    channel.sender.send(&Setup { settings, scope, hold: run, ring_size: ring_size as u32, connections });
+    channel.sender.send(&Setup { settings, scope, run, ring_size: ring_size as u32, connections });
     Ok(Starting { channel, rules, ring_size, limits })
 }
 

@@ -1,8 +1,9 @@
 //! The conversation between the two processes: JSON lines on a Unix socket.
 
-use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
+use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
@@ -12,26 +13,35 @@ use serde::{Deserialize, Serialize};
 
 use crate::settings::{Scope, Settings};
 
+/// Bounds the memory that a side which was taken over can make the other use.
+const MAX_LINE: u64 = 4 << 20;
+
 /// The first line from the parsing side, after the socket for rules. The answer is the maps, then `Done` or `Failed`.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub settings: Settings,
     pub scope: Scope,
-    pub hold: bool,
+    /// The scope is to be the one process that `Follow` names.
+    pub run: bool,
     pub ring_size: u32,
     pub connections: u32,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Take a child of the parsing side into the scope.
-    Follow(u32),
+    /// Take a child of the parsing side into the scope, and answer once `files` are analysed.
+    Follow {
+        pid: u32,
+        files: Vec<PathBuf>,
+    },
     Describe {
         pid: u32,
         process: u64,
     },
-    /// Answer once every warning that is due has been sent.
+    /// Answer once the processes in scope have the probes that they need.
     Settle,
+    /// Answer once every warning that is due has been sent.
+    Finish,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,21 +69,21 @@ pub struct Sender(Arc<Mutex<Shared>>);
 #[derive(Clone)]
 struct Shared(Arc<UnixStream>);
 
-impl io::Read for Shared {
+impl Read for Shared {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&*self.0).read(buffer)
     }
 }
 
 impl Channel {
-    pub fn new(socket: UnixStream) -> io::Result<Self> {
+    pub fn new(socket: UnixStream) -> Self {
         let socket = Shared(Arc::new(socket));
         let sender = Sender(Arc::new(Mutex::new(socket.clone())));
-        Ok(Self { reader: BufReader::new(socket), line: String::new(), sender })
+        Self { reader: BufReader::new(socket), line: String::new(), sender }
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        self.reader.read_line(&mut self.line)?;
+        self.reader.by_ref().take(MAX_LINE).read_line(&mut self.line)?;
         Ok(serde_json::from_str(&std::mem::take(&mut self.line))?)
     }
 
@@ -84,35 +94,6 @@ impl Channel {
 
     pub fn socket(&self) -> &UnixStream {
         &self.reader.get_ref().0
-    }
-
-    pub fn send_descriptors(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-        let rights = [ControlMessage::ScmRights(&raw)];
-        sendmsg::<()>(
-            self.socket().as_raw_fd(),
-            &[IoSlice::new(b"\n")],
-            &rights,
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
-        Ok(())
-    }
-
-    pub fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 8]));
-        let mut data = [IoSliceMut::new(&mut byte)];
-        let message = recvmsg::<()>(
-            self.socket().as_raw_fd(),
-            &mut data,
-            Some(&mut space),
-            MsgFlags::MSG_CMSG_CLOEXEC,
-        )?;
-        let Some(ControlMessageOwned::ScmRights(raw)) = message.cmsgs()?.next() else {
-            return Ok(Vec::new());
-        };
-        // SAFETY: the kernel has just made these for us.
-        Ok(raw.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
     }
 }
 
@@ -130,4 +111,25 @@ impl Sender {
             let _ = (&*self.0.lock().unwrap_or_else(PoisonError::into_inner).0).write_all(&line);
         }
     }
+}
+
+/// They travel with one byte, so the other side must expect them before it reads a line.
+pub fn send_descriptors(socket: BorrowedFd<'_>, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let raw: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = [ControlMessage::ScmRights(&raw)];
+    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(b"\n")], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    Ok(())
+}
+
+/// Empty too if the other side has closed the socket.
+pub fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
+    let mut byte = [0];
+    let mut space = nix::cmsg_space!([RawFd; 8]);
+    let mut data = [IoSliceMut::new(&mut byte)];
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let Some(ControlMessageOwned::ScmRights(raw)) = message.cmsgs()?.next() else {
+        return Ok(Vec::new());
+    };
+    // SAFETY: the kernel has just made these for us.
+    Ok(raw.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
 }

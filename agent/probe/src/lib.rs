@@ -1,10 +1,13 @@
 //! Scopes processes, attaches probes and yields their bytes.
 //!
-//! It runs as two processes. The [`prober`] keeps the privileges: it loads the kernel programs,
-//! reads `/proc` and attaches. [`Capture`] needs none: it reads the ring buffer that it is handed.
+//! The [`prober`] is the process that keeps the privileges: it loads the kernel programs, reads `/proc`
+//! and attaches. [`Capture`] needs none: it reads the ring buffer that it is handed. Nor does the
+//! [`analysis`] of binaries, which runs in processes of its own.
 
+pub mod analysis;
 mod capture;
 mod channel;
+mod clock;
 mod error;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use crate::channel::{Channel, Reply};
+use crate::channel::{Channel, Reply, send_descriptors};
 use crate::{CgroupRule, Error};
 
 pub struct RuleSender(Channel);
@@ -13,11 +13,11 @@ impl RuleSender {
     /// Hands the prober the other end, or tells it that no rules will come.
     pub(crate) fn offer(prober: &Channel, wanted: bool) -> io::Result<Option<Self>> {
         if !wanted {
-            return prober.send_descriptors(&[]).map(|()| None);
+            return send_descriptors(prober.as_fd(), &[]).map(|()| None);
         }
         let (ours, theirs) = UnixStream::pair()?;
-        prober.send_descriptors(&[theirs.as_fd()])?;
-        Ok(Some(Self(Channel::new(ours)?)))
+        send_descriptors(prober.as_fd(), &[theirs.as_fd()])?;
+        Ok(Some(Self(Channel::new(ours))))
     }
 
     /// Replaces the rules, and returns once the kernel has them.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 #[command(next_help_heading = "Capture")]
 #[group(id = "capture")]
 pub struct Settings {
-    /// Where the analyses of large binaries are kept
-    #[arg(long, value_name = "DIR", default_value = crate::inspect::CACHE_DIR)]
+    /// Where the analyses of binaries are kept
+    #[arg(long, value_name = "DIR", default_value = crate::analysis::CACHE_DIR)]
     pub cache_dir: PathBuf,
 }
 
@@ -39,12 +39,11 @@ pub struct Scope {
 
 impl Scope {
     pub fn is_empty(&self) -> bool {
-        self.pids.is_empty() && !self.is_wide()
+        self.pids.is_empty() && self.is_only_pids()
     }
 
-    /// Whether files are probed for every process, and not for each member.
-    pub(crate) fn is_wide(&self) -> bool {
-        self.all || self.has_cgroups() || !self.executables.is_empty()
+    pub(crate) fn is_only_pids(&self) -> bool {
+        !self.all && !self.has_cgroups() && self.executables.is_empty()
     }
 
     pub(crate) fn has_cgroups(&self) -> bool {

@@ -22,6 +22,11 @@ impl Counters {
         self.0.all()[tally as usize].fetch_add(amount, Relaxed);
     }
 
+    /// For the entries that are flags.
+    pub fn set(&self, flag: Tally, on: bool) {
+        self.0.all()[flag as usize].store(on.into(), SeqCst);
+    }
+
     /// Returns it and sets it to zero.
     pub fn take(&self, tally: Tally) -> u64 {
         self.0.all()[tally as usize].swap(0, Relaxed)

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr;
 
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type, perf_event_attr};
@@ -44,7 +44,7 @@ pub fn load_uprobe(instructions: &[bpf_insn], multi: bool) -> io::Result<OwnedFd
     })
 }
 
-/// Probes many offsets of a file with one link. A `pid` of zero means every process.
+/// Probes many offsets of a file in one process, with one link.
 pub fn link_uprobes(
     program: BorrowedFd<'_>,
     path: &CStr,
@@ -67,7 +67,7 @@ pub fn link_uprobes(
     bpf(bpf_cmd::BPF_LINK_CREATE, &attr)
 }
 
-/// Probes one offset with a perf event of the type `pmu`. A `pid` of zero means every process.
+/// Probes one offset in one process, with a perf event of the type `pmu`.
 pub fn perf_uprobe(
     program: BorrowedFd<'_>,
     pmu: u32,
@@ -81,11 +81,12 @@ pub fn perf_uprobe(
     (attr.type_, attr.size) = (pmu, size_of::<perf_event_attr>() as u32);
     attr.__bindgen_anon_3.config1 = path.as_ptr() as u64;
     attr.__bindgen_anon_4.config2 = offset;
-    // The program runs on every CPU, whichever the event names.
-    let (pid, cpu): (c_long, c_long) = if pid == 0 { (-1, 0) } else { (pid.into(), -1) };
+    const ANY_CPU: c_long = -1;
+    const NO_GROUP: c_long = -1;
     // SAFETY: the attribute and the path outlive the call.
-    let event =
-        descriptor(unsafe { syscall(libc::SYS_perf_event_open, &attr, pid, cpu, -1 as c_long, FD_CLOEXEC) })?;
+    let event = descriptor(unsafe {
+        syscall(libc::SYS_perf_event_open, &attr, c_long::from(pid), ANY_CPU, NO_GROUP, FD_CLOEXEC)
+    })?;
     let set_program = aya_obj::generated::PERF_EVENT_IOC_SET_BPF;
     // SAFETY: the request takes a descriptor by value.
     check(unsafe { libc::ioctl(event.as_raw_fd(), set_program as _, program.as_raw_fd()) }.into())?;
@@ -98,14 +99,14 @@ pub fn pidfd(pid: u32) -> io::Result<OwnedFd> {
 }
 
 /// A copy of another process's descriptor.
-pub fn borrow_descriptor(process: BorrowedFd<'_>, number: i32) -> io::Result<OwnedFd> {
+pub fn borrow_descriptor(process: BorrowedFd<'_>, number: u32) -> io::Result<OwnedFd> {
     let (process, number) = (c_long::from(process.as_raw_fd()), c_long::from(number));
     // SAFETY: it takes no pointers.
     descriptor(unsafe { syscall(libc::SYS_pidfd_getfd, process, number, 0 as c_long) })
 }
 
 /// Reads an option of up to eight bytes.
-pub fn socket_option(socket: BorrowedFd<'_>, level: i32, name: i32) -> io::Result<u64> {
+fn socket_option(socket: BorrowedFd<'_>, level: i32, name: i32) -> io::Result<u64> {
     let (mut value, mut len) = (0_u64, 8);
     // SAFETY: `len` is the size of `value`.
     let result =
@@ -170,4 +171,23 @@ fn check(result: c_long) -> io::Result<c_long> {
 pub fn favour(thread: u32) {
     // SAFETY: it takes no pointers.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, thread, -10) };
+}
+
+/// Undoes [`favour`] for this thread.
+pub fn stop_favouring() {
+    // SAFETY: it takes no pointers. Without privileges it can only lower the priority.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 0) };
+}
+
+/// Has the kernel kill this process, even if it is stopped, when the socket's other end is closed or writes.
+pub fn die_when_closed(socket: RawFd) -> io::Result<()> {
+    const F_SETSIG: i32 = 10;
+    let owner = std::process::id() as i32;
+    for (command, value) in
+        [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
+    {
+        // SAFETY: each takes an integer.
+        check(unsafe { libc::fcntl(socket, command, value) }.into())?;
+    }
+    Ok(())
 }

@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// The longest that a TLS handshake is delayed, whatever state user space is in.
+pub const LONGEST_HOLD_NS: u64 = 300_000_000;
+
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
@@ -12,22 +15,22 @@ pub struct Config {
     pub pids_controller: u32,
     /// How many unread bytes of records wake the reader. A power of two.
     pub wake_at: u32,
+    /// The length of a tick of the kernel's timers.
+    pub tick_ns: u32,
     pub offsets: Offsets,
 }
 
 impl Config {
     pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
-    /// Withhold a TLS hello until its process has probes.
-    pub const HOLD: u32 = 1;
     /// Every process is in scope, unless `CGROUPS` denies it.
-    pub const ALL: u32 = 2;
+    pub const ALL: u32 = 1;
     /// Consult the `CGROUPS` map with the unified hierarchy.
-    pub const CGROUP_V2: u32 = 4;
+    pub const CGROUP_V2: u32 = 2;
     /// Consult it with the `pids` controller's version 1 hierarchy.
-    pub const CGROUP_V1: u32 = 8;
+    pub const CGROUP_V1: u32 = 4;
     /// Report every exec, so that user space can match the executable's path.
-    pub const ALL_EXECS: u32 = 16;
+    pub const ALL_EXECS: u32 = 8;
 }
 
 /// Field offsets from the running kernel's BTF, named `{structure}_{field}`.
@@ -58,9 +61,11 @@ pub struct Offsets {
     pub kernfs_node_id: u32,
     pub files_fdt: u32,
     pub fdtable_fd: u32,
+    pub fdtable_max_fds: u32,
     pub file_inode: u32,
     pub inode_mode: u32,
     pub inode_ino: u32,
     pub sock_socket: u32,
     pub socket_alloc_inode: u32,
+    pub inet_connection_sock_rto: u32,
 }

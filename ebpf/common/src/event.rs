@@ -72,7 +72,9 @@ pub struct Notice {
     /// A `Member::id`; zero for an exec outside the scope.
     pub process: u64,
     pub time: u64,
-    /// For `HELLO`, the socket's cookie. For `EXIT` and `LEFT`, `Member::unread`.
+    /// For `HELLO`, the socket's inode number if the hello is held, and else zero.
+    /// For `UNHELD` and `OVERDUE`, the earliest time of a request on that connection.
+    /// For `EXIT` and `LEFT`, `Member::unread`.
     pub value: u64,
     /// For `HELLO`, the pages of code that the process maps, if known.
     pub code_pages: u64,
@@ -95,4 +97,22 @@ impl Notice {
     pub const LEFT: u32 = 6;
     /// Of no process: a cgroup was made.
     pub const CGROUP: u32 = 7;
+    /// It was moved into a cgroup that is in scope.
+    pub const JOINED: u32 = 8;
+    /// The hello of its last `HELLO` could not be held.
+    pub const UNHELD: u32 = 9;
+    /// A hold of one of its hellos ran out.
+    pub const OVERDUE: u32 = 10;
+}
+
+/// The results of the `find_socket` program, beside a descriptor.
+pub struct Search;
+
+impl Search {
+    /// How many descriptors one run looks at.
+    pub const STEP: u32 = 32;
+    /// It is none of these, and the process has more.
+    pub const FURTHER: i32 = -1;
+    /// It is none of these, and they were the last.
+    pub const END: i32 = -2;
 }

@@ -10,6 +10,8 @@ use crate::Source;
 pub struct Member {
     /// Random, and new after each exec.
     pub id: u64,
+    /// The address of its first thread's `task_struct`, once it has a socket.
+    pub task: u64,
     pub reason: u32,
     // A byte each, so that threads can't undo each other's marks.
     /// It opened a TCP socket.
@@ -29,7 +31,7 @@ impl Member {
     pub const EXECUTABLE: u32 = 2;
     /// By its cgroup or by `Config::ALL`, which is tested again at each use.
     pub const RULE: u32 = 3;
-    /// overhear itself.
+    /// overhear itself, and what it starts.
     pub const EXCLUDED: u32 = 4;
 
     /// Whether it talks TLS that no probe reads.
@@ -195,7 +197,9 @@ pub enum Tally {
     TableEventsLost,
     LateAttaches,
     ProcessesUnobservable,
-    /// Not a count: a hold ran out, so none starts until the privileged side is back.
+    /// A flag: the `ADOPTED` map may have entries.
+    Adopting,
+    /// A flag: a hold ran out while the prober read no notices, so none starts until it does.
     Stalled,
 }
 

@@ -1,7 +1,5 @@
 //! `overhear doctor`: whether this machine, a process or a program can be observed, and if not, what to do.
 
-mod program;
-
 use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -9,9 +7,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use overhear_hooks::{Analysis, Unobservable};
-use overhear_probe::inspect::{self, Analyses, CACHE_DIR, CodeFile};
+use overhear_probe::analysis::{Analyst, CACHE_DIR, Haste};
+use overhear_probe::inspect::{self, CodeFile};
 use overhear_probe::privileges;
 use serde::Serialize;
+
+use crate::program;
 
 #[derive(clap::Args)]
 #[command(mut_args = hide_unless_checked)]
@@ -32,17 +33,17 @@ pub struct Args {
 /// Exits with 1 if a check fails.
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let mut checks = vec![kernel(), rights(), otlp(&args.export)];
-    let mut analyses = Analyses::new(Path::new(CACHE_DIR));
+    let analyst = Analyst::new(Path::new(CACHE_DIR));
     if let Some(pid) = args.pid {
         let files = match inspect::code_files(pid) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("there is no process {pid}"),
             files => files.with_context(|| format!("cannot inspect process {pid}; try as root"))?,
         };
-        checks.push(tls("process", files, &mut analyses, NO_TLS_LOADED));
+        checks.push(tls("process", files, &analyst, NO_TLS_LOADED));
     }
     if let Some(exe) = &args.exe {
         let files = program::files(exe)?.iter().map(|path| CodeFile::open(path)).collect();
-        checks.push(tls("program", files, &mut analyses, NO_TLS_LINKED));
+        checks.push(tls("program", files, &analyst, NO_TLS_LINKED));
     }
 
     let report = Report { ok: checks.iter().all(|check| check.status != Status::Failed), checks };
@@ -121,15 +122,19 @@ fn otlp(settings: &overhear_export::Settings) -> Check {
     }
 }
 
-fn tls(name: &'static str, opened: Vec<io::Result<CodeFile>>, analyses: &mut Analyses, none: &str) -> Check {
+fn tls(name: &'static str, opened: Vec<io::Result<CodeFile>>, analyst: &Analyst, none: &str) -> Check {
     let (mut files, mut unread) = (Vec::new(), Vec::new());
+    let analyse = |file: CodeFile| match analyst.analyse(&file, Haste::Idle, &false.into()) {
+        Ok(findings) => Ok((file.applicable(&findings.analysis), file.path)),
+        Err(error) => Err(io::Error::other(format!("cannot analyse {:?}: {error}", file.path))),
+    };
     for file in opened {
-        match file.and_then(|file| Ok((analyses.get(&file)?, file.path))) {
-            Ok((analysis, _)) if *analysis == Analysis::default() => {}
+        match file.and_then(analyse) {
+            Ok((analysis, _)) if analysis == Analysis::default() => {}
             Ok((analysis, path)) => files.push(File {
                 path: path.to_string_lossy().into_owned(),
                 problem: analysis.unobservable.as_ref().map(Unobservable::to_string),
-                analysis: Analysis::clone(&analysis),
+                analysis,
             }),
             Err(error) => unread.push(error),
         }

@@ -13,9 +13,9 @@ use tracing::{error, warn};
 
 use crate::child::{self, Child};
 use crate::helper::Inherited;
-use crate::log;
 use crate::pipeline::{self, Pipeline, Purpose};
 use crate::signals::Signals;
+use crate::{log, program};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,6 +39,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     // The command is forked before the pipeline confines this process, and so inherits none of that.
     let starting = Capture::run(&args.capture, args.pipeline.limits)?;
     let user = identity::become_invoker().context("cannot become the user who ran sudo")?;
+    let files = program::named_in(&args.command);
     let mut command = Command::new(program);
     command.args(arguments);
     if let Some(user) = &user {
@@ -55,7 +56,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let purpose = Purpose { mode: Mode::Summary, one_trace, user, inherited, packet_socket: None };
     let mut pipeline = Pipeline::start(&args.pipeline, purpose)?;
     let mut capture = starting.ready(pipeline.health.clone())?;
-    capture.follow(child.pid())?;
+    capture.follow(child.pid(), files)?;
     pipeline.exporter.set_ready();
     if let Err(cause) = child.start() {
         error!("cannot run {name}: {cause}");

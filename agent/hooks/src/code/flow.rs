@@ -44,10 +44,10 @@ impl Function {
     ) -> Option<Self> {
         let steps = BTreeMap::new();
         let mut function = Self { entry, abi, steps, has_table: false, has_tail_call: false, escapes: false };
-        function.add(image, entry, State::entry(abi), &bounds)?;
+        let mut budget = MAX_WORK;
+        function.add(image, entry, State::entry(abi), &bounds, &mut budget)?;
         // The lowest address first, so that paths mostly meet before they go on.
         let mut pending = BTreeSet::from([entry]);
-        let mut budget = MAX_VISITS;
         while let Some(step) = pending.pop_first().and_then(|address| function.steps.get(&address)) {
             let (from, after) = (step.instruction.address, step.state.after(&step.instruction));
             let may_not_return = matches!(step.instruction.flow, Flow::Call(_)) || step.instruction.is_idle();
@@ -67,7 +67,7 @@ impl Function {
                         continue;
                     }
                     Some(known) => known.state.join(&after),
-                    None => function.add(image, next, after.clone(), &bounds).map(|()| true)?,
+                    None => function.add(image, next, after.clone(), &bounds, &mut budget).map(|()| true)?,
                 };
                 pending.extend(changed.then_some(next));
                 let predecessors = &mut function.steps.get_mut(&next)?.predecessors;
@@ -147,6 +147,7 @@ impl Function {
         address: u64,
         state: State,
         bounds: &impl Fn(u64) -> Option<Range<u64>>,
+        budget: &mut usize,
     ) -> Option<()> {
         let instruction = Instruction::decode(image, address).filter(|_| self.steps.len() < MAX_STEPS)?;
         let (next, leaving) = (instruction.end(), state.depth() == Some(0));
@@ -162,7 +163,7 @@ impl Function {
             Flow::Branch(target) => vec![next, target],
             Flow::IndirectJump if !leaving && let Some(bounds) = bounds(address) => {
                 self.has_table = true;
-                block_starts(image, bounds)?
+                block_starts(image, bounds, budget)?
             }
             Flow::IndirectJump => {
                 self.escapes = true;
@@ -201,15 +202,17 @@ impl Step {
 }
 
 const MAX_STEPS: usize = 20_000;
-const MAX_VISITS: usize = 200_000;
+/// Edges followed, and instructions decoded for jump tables. Both can grow with the square of a function's size.
+const MAX_WORK: usize = 400_000;
 
 /// The instructions that nothing falls into, among which are a jump table's targets.
-fn block_starts(image: &Image<'_>, bounds: Range<u64>) -> Option<Vec<u64>> {
+fn block_starts(image: &Image<'_>, bounds: Range<u64>, budget: &mut usize) -> Option<Vec<u64>> {
     let (mut starts, mut address, mut reached) = (Vec::new(), bounds.start, true);
     for _ in 0..MAX_STEPS {
         if address >= bounds.end {
             return Some(starts);
         }
+        *budget = budget.checked_sub(1)?;
         let instruction = Instruction::decode(image, address)?;
         // Padding is no block.
         if reached || !instruction.is_idle() {

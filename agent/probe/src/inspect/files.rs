@@ -1,20 +1,27 @@
 //! The files whose code a process runs, reached through the process so that its root doesn't matter.
 
+use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
+use overhear_hooks::{Analysis, Unobservable};
 
 use super::{path_of, read};
 
+#[derive(Debug)]
 pub struct CodeFile {
     /// As the process knows it.
     pub path: PathBuf,
     pub id: FileId,
-    /// Opened with `O_PATH`, which has no effect on a device.
+    pub(crate) inode: Inode,
+    /// The parts that the process runs straight from the file.
+    mapped: Vec<Range<u64>>,
+    /// Opened with `O_PATH`, which has no effect on a device. It keeps the file's volume busy.
     handle: File,
 }
 
@@ -22,26 +29,43 @@ pub struct CodeFile {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     /// `None` on an overlay: containers that share a layer see one real inode on different devices.
-    pub(crate) device: Option<u64>,
-    pub(crate) inode: u64,
+    device: Option<u64>,
+    inode: u64,
     pub(crate) size: u64,
-    pub(crate) changed: (i64, i64),
-    pub(crate) modified: (i64, i64),
+    changed: (i64, i64),
+    modified: (i64, i64),
+}
+
+/// Tells the files of one process apart, whatever is done to them. Probes belong to an inode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Inode {
+    device: (u32, u32),
+    number: u64,
 }
 
 /// Each file that the process has mapped as code, once. Those that cannot be opened are errors.
 pub fn code_files(pid: u32) -> io::Result<Vec<io::Result<CodeFile>>> {
     let maps = read(pid, "maps")?;
-    let mut mappings: Vec<_> = maps.lines().filter_map(Mapping::parse).collect();
-    mappings.sort_by_key(|mapping| (mapping.inode, mapping.device));
-    mappings.dedup_by_key(|mapping| (mapping.inode, mapping.device));
-    Ok(mappings.iter().map(|mapping| mapping.open(pid)).collect())
+    Ok(code_in(&maps).into_values().map(|(mapping, mapped)| mapping.open(pid, mapped)).collect())
 }
 
 impl CodeFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
-        Ok(Self { path: path.to_owned(), id: FileId::of(&handle)?, handle })
+        let id = FileId::of(&handle)?;
+        let inode = Inode { number: id.inode, ..Inode::default() };
+        Ok(Self { path: path.to_owned(), id, inode, mapped: Vec::from_iter(Some(0..id.size)), handle })
+    }
+
+    /// What is left of the file's analysis in this process, which may have moved its code elsewhere.
+    pub fn applicable(&self, analysis: &Analysis) -> Analysis {
+        let mut left = analysis.clone();
+        let is_mapped = |offset| self.mapped.iter().any(|range| range.contains(&offset));
+        left.hooks.retain(|hooks| hooks.sites.iter().all(|site| is_mapped(site.offset)));
+        if left.hooks.len() < analysis.hooks.len() {
+            left.unobservable = Some(Unobservable::Copied);
+        }
+        left
     }
 
     pub(crate) fn reader(&self) -> io::Result<File> {
@@ -50,6 +74,15 @@ impl CodeFile {
 
     pub(crate) fn handle(&self) -> &File {
         &self.handle
+    }
+
+    /// A file that does not exist. `version` stands for its times.
+    #[cfg(test)]
+    pub(crate) fn imagined(number: u64, version: i64, size: u64) -> Self {
+        let id = FileId { device: None, inode: number, size, changed: (version, 0), modified: (version, 0) };
+        let inode = Inode { number, ..Inode::default() };
+        let mapped = Vec::from_iter(Some(0..size));
+        Self { path: format!("/lib/{number}").into(), id, inode, mapped, handle: File::open("/").unwrap() }
     }
 }
 
@@ -70,50 +103,89 @@ impl FileId {
         })
     }
 
-    /// Whether both may be one real inode, on which a second probe would fire twice.
-    ///
-    /// Renaming, linking or deleting a file changes its `changed`, but not what it is.
-    pub(crate) fn same_inode(&self, other: &Self) -> bool {
-        let same_content = (self.size, self.modified) == (other.size, other.modified);
-        same_content
-            && match (self.device, other.device) {
-                (Some(one), Some(another)) => (one, self.inode) == (another, other.inode),
-                _ => (self.inode as u32, self.changed) == (other.inode as u32, other.changed),
-            }
+    /// For two looks at one open file. Renaming, linking or deleting it changes only its `changed`.
+    pub(crate) fn same_content(&self, other: &Self) -> bool {
+        self.size == other.size && self.modified == other.modified
     }
 }
 
+/// For each file with code: one of its mappings, and the offsets that are mapped as code.
+pub(crate) fn code_in(maps: &str) -> BTreeMap<Inode, (Mapping<'_>, Vec<Range<u64>>)> {
+    let mut files = BTreeMap::new();
+    let mappings: Vec<_> = maps.lines().filter_map(Mapping::parse).collect();
+    for mapping in mappings.iter().filter(|mapping| mapping.is_code && mapping.inode.number != 0) {
+        let (_, mapped) = files.entry(mapping.inode).or_insert((*mapping, Vec::new()));
+        mapped.push(mapping.offset..mapping.offset.saturating_add(mapping.end.saturating_sub(mapping.start)));
+    }
+    // Other code between two parts of a file is a copy of all of its own.
+    for [before, code, after] in mappings.array_windows() {
+        let is_between = before.inode == after.inode && before.end == code.start;
+        if code.is_code && is_between && before.inode.number != 0 && before.offset < after.offset {
+            files.entry(before.inode).or_insert((*before, Vec::new()));
+        }
+    }
+    files
+}
+
 /// A line of `/proc/PID/maps`.
+#[derive(Clone, Copy)]
 pub(crate) struct Mapping<'a> {
-    range: (u64, u64),
-    device: &'a str,
-    inode: u64,
+    start: u64,
+    end: u64,
+    is_code: bool,
+    offset: u64,
+    inode: Inode,
     path: &'a str,
 }
 
 impl<'a> Mapping<'a> {
-    /// Only private code: a JIT's shared mappings are no ELF files, and take no probes.
-    pub(crate) fn parse(line: &'a str) -> Option<Self> {
-        let (range, rest) = line.split_once(' ')?;
-        let mut fields = rest.get(2..)?.strip_prefix("xp ")?.splitn(4, ' ').skip(1);
-        let (start, end) = range.split_once('-')?;
-        let range = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-        let (device, inode, path) =
-            (fields.next()?, fields.next()?.parse().ok()?, fields.next()?.trim_start());
-        (inode != 0).then_some(Self { range, device, inode, path })
+    fn parse(line: &'a str) -> Option<Self> {
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let mut fields = line.splitn(6, ' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        // Only private code: a JIT's shared mappings are no ELF files, and take no probes.
+        let is_code = fields.next()?.ends_with("xp");
+        let offset = hex(fields.next()?)?;
+        let (major, minor) = fields.next()?.split_once(':')?;
+        let inode =
+            Inode { device: (hex(major)? as u32, hex(minor)? as u32), number: fields.next()?.parse().ok()? };
+        let path = fields.next().unwrap_or_default().trim_start();
+        Some(Self { start: hex(start)?, end: hex(end)?, is_code, offset, inode, path })
     }
 
     /// `map_files` also reaches deleted and replaced files, but needs a capability.
-    fn open(&self, pid: u32) -> io::Result<CodeFile> {
-        let open = |path: String| CodeFile::open(Path::new(&path));
-        let (start, end) = self.range;
+    fn open(&self, pid: u32, mapped: Vec<Range<u64>>) -> io::Result<CodeFile> {
+        let Self { start, end, inode, path, .. } = *self;
+        let open = |way: String| CodeFile::open(Path::new(&way));
         let by_name = |error| {
-            let file = open(format!("/proc/{pid}/root{}", self.path))?;
-            if file.id.inode as u32 == self.inode as u32 { Ok(file) } else { Err(error) }
+            let file = open(format!("/proc/{pid}/root{path}"))?;
+            if file.id.inode as u32 == inode.number as u32 { Ok(file) } else { Err(error) }
         };
         match open(format!("/proc/{pid}/map_files/{start:x}-{end:x}")).or_else(by_name) {
-            Ok(file) => Ok(CodeFile { path: self.path.into(), ..file }),
-            Err(error) => Err(io::Error::new(error.kind(), format!("cannot open {:?}: {error}", self.path))),
+            Ok(file) => Ok(CodeFile { path: path.into(), inode, mapped, ..file }),
+            Err(error) => Err(io::Error::new(error.kind(), format!("cannot open {path:?}: {error}"))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_that_was_copied_out_of_a_file_leaves_a_hole() {
+        let maps = "\
+            1000-2000 r--p 00000000 fe:00 1    /partly moved\n\
+            2000-3000 r-xp 00001000 fe:00 1    /partly moved\n\
+            3000-5000 r-xp 00000000 00:00 0 \n\
+            5000-6000 r-xp 00004000 fe:00 1    /partly moved\n\
+            7000-8000 r--p 00000000 fe:00 2    /all moved\n\
+            8000-9000 r-xp 00000000 00:00 0\n\
+            9000-a000 r--p 00002000 fe:00 2    /all moved\n\
+            b000-c000 r--p 00000000 fe:00 3    /data beside a JIT\n\
+            c000-d000 r-xp 00000000 00:00 0\n\
+            d000-e000 r-xs 00000000 00:01 4    /memfd:jit (deleted)\n";
+        let found: Vec<_> = code_in(maps).into_values().map(|(it, mapped)| (it.path, mapped)).collect();
+        assert_eq!(found, [("/partly moved", vec![0x1000..0x2000, 0x4000..0x5000]), ("/all moved", vec![])]);
     }
 }

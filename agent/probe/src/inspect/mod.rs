@@ -1,6 +1,6 @@
 //! What `/proc` and the file system say about the kernel, a process or a binary.
 
-mod analyses;
+pub(crate) mod connections;
 pub(crate) mod describe;
 pub(crate) mod files;
 
@@ -8,8 +8,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 use std::{fs, io};
 
-pub use self::analyses::{Analyses, CACHE_DIR};
+pub(crate) use self::connections::{TcpState, TcpTables};
 pub use self::describe::describe;
+pub(crate) use self::files::Inode;
 pub use self::files::{CodeFile, FileId, code_files};
 pub use crate::kernel::check as check_kernel;
 

@@ -51,11 +51,13 @@ pub fn layout_in(bytes: &[u8]) -> Result<(Offsets, Option<u32>), Error> {
         kernfs_node_id: field(find("kernfs_node")?, "id")?,
         files_fdt: field(find("files_struct")?, "fdt")?,
         fdtable_fd: field(find("fdtable")?, "fd")?,
+        fdtable_max_fds: field(find("fdtable")?, "max_fds")?,
         file_inode: field(find("file")?, "f_inode")?,
         inode_mode: field(inode, "i_mode")?,
         inode_ino: field(inode, "i_ino")?,
         sock_socket: field(find("sock")?, "sk_socket")?,
         socket_alloc_inode: field(find("socket_alloc")?, "vfs_inode")?,
+        inet_connection_sock_rto: field(find("inet_connection_sock")?, "icsk_rto")?,
     };
     let controllers = btf.find(ENUM, "cgroup_subsys_id").map_or(&[][..], |ids| ids.items);
     let pids = controllers.chunks_exact(8).find(|item| btf.is_named(word(item, 0), "pids_cgrp_id"));

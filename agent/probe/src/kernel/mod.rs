@@ -1,24 +1,29 @@
 //! Loads the kernel programs, and attaches those that are not uprobes.
 
 pub mod btf;
+mod closer;
 mod uprobe;
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::thread;
+use std::time::Duration;
 
 use aya::maps::{Map, MapData, MapError};
 use aya::programs::{
-    CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, ProgramError, RawTracePoint, SockOps,
+    CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, ProgramError, RawTracePoint,
+    RawTracePointRunOptions, SockOps, TestRun,
 };
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use overhear_ebpf_common::Config;
+use nix::time::ClockId;
+use overhear_ebpf_common::{Config, Search};
 
 pub use self::uprobe::{Links, Uprobes};
 use crate::channel::Setup;
+use crate::shared::Counters;
 use crate::{Error, mounts, sys};
 
 #[cfg(target_arch = "x86_64")]
@@ -56,11 +61,14 @@ impl Kernel {
         }
         let namespace =
             fs::metadata("/proc/self/ns/pid").map_or(Config::INITIAL_PID_NAMESPACE, |ns| ns.ino() as u32);
+        // The coarse clocks move once a tick.
+        let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res().map_err(Error::io("read a clock"))?);
         let config = Config {
             pid_namespace: namespace,
             flags,
             pids_controller: pids_controller.unwrap_or(0),
             wake_at: setup.ring_size / 64,
+            tick_ns: tick.as_nanos() as u32,
             offsets,
         };
         let ebpf = loader()
@@ -75,7 +83,7 @@ impl Kernel {
     /// Loads every program. Verifying them is most of overhear's start, so each gets a thread.
     pub fn load_programs(&mut self) -> Result<Uprobes, Error> {
         let maps = self.0.maps().filter_map(|(name, map)| Some((name, descriptor(map)?)));
-        let mut uprobes = Uprobes::new(OBJECT, maps)?;
+        let uprobes = Uprobes::new(OBJECT, maps)?;
         let load = |program: &mut Program| match program {
             Program::RawTracePoint(program) => program.load(),
             Program::CgroupSkb(program) => program.load(),
@@ -94,6 +102,25 @@ impl Kernel {
     /// Panics if the object has no such map.
     pub fn descriptor(&self, name: &str) -> BorrowedFd<'_> {
         self.0.map(name).and_then(descriptor).expect("the object has this map")
+    }
+
+    pub fn counters(&self) -> Result<Counters, Error> {
+        Counters::new(self.descriptor("COUNTERS")).map_err(Error::io("map the counters"))
+    }
+
+    /// The descriptor by which a member has the socket with this inode number. It looks from `hint` on first.
+    pub fn find_socket(&mut self, pid: u32, inode: u64, hint: u32) -> Option<u32> {
+        let program = self.tracepoint("find_socket").ok()?;
+        let search = |range: std::ops::Range<u32>| {
+            let look = |first: u32| {
+                let mut options = RawTracePointRunOptions::new();
+                options.args[..3].copy_from_slice(&[pid.into(), inode, first.into()]);
+                program.test_run(options).map_or(Search::END, |result| result.return_value as i32)
+            };
+            let found = range.step_by(Search::STEP as usize).map(look).find(|it| *it != Search::FURTHER)?;
+            u32::try_from(found).ok()
+        };
+        search(hint..u32::MAX).or_else(|| search(0..hint))
     }
 
     /// Call it after `load_programs`, which needs every map.

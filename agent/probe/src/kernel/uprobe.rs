@@ -1,32 +1,30 @@
 //! Attaches the uprobe program: with one `uprobe_multi` link a file, or else one perf event a site.
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex};
-use std::{fs, io, thread};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs, io};
 
 use aya_obj::generated::{BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, bpf_func_id, bpf_insn};
 use aya_obj::{Object, copy_instructions};
 use overhear_ebpf_common::Probe;
 use overhear_hooks::Site;
 
+use super::closer::Closer;
 use crate::{Error, inspect, sys};
 
-/// The probes of one file. Give them to [`Uprobes::detach`], since closing one takes long.
+/// The probes of one file in one process. Give them to [`Uprobes::detach`], since closing one takes long.
 pub type Links = Vec<OwnedFd>;
 
+/// Any number of threads may use it at once.
 pub struct Uprobes {
     instructions: Vec<bpf_insn>,
     /// The perf event type, on kernels without a usable `uprobe_multi`.
     pmu: Option<u32>,
     /// Loaded at first use. For perf events there is one for each cookie, since Linux 5.10 has none.
-    programs: HashMap<Option<u64>, OwnedFd>,
-    /// Held while attaching, so that `closer` lets that go first.
-    busy: Arc<Mutex<()>>,
-    closer: Sender<Links>,
+    programs: Mutex<HashMap<Option<u64>, Arc<OwnedFd>>>,
+    closer: Closer,
 }
 
 impl Uprobes {
@@ -36,31 +34,23 @@ impl Uprobes {
     ) -> Result<Self, Error> {
         let instructions = link(object, maps)?;
         let pmu = if multi_works() { None } else { Some(permitted(pmu()?)?) };
-        let busy = Arc::new(Mutex::new(()));
-        let (closer, doomed) = channel::<Links>();
-        let (parallel, turn) = (pmu.is_none(), busy.clone());
-        thread::spawn(move || {
-            for link in doomed.into_iter().flatten() {
-                if parallel {
-                    // Each waits for a grace period, and one serves all. Without a thread it waits here.
-                    let _ = thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link));
-                } else {
-                    // Closing a perf event holds the lock that opening one needs.
-                    drop(turn.lock());
-                    drop(link);
-                }
-            }
-        });
-        Ok(Self { instructions, pmu, programs: HashMap::new(), busy, closer })
+        let closer = Closer::new(pmu.is_none()).map_err(Error::io("start a thread"))?;
+        Ok(Self { instructions, pmu, programs: Mutex::default(), closer })
     }
 
-    /// Loads now what the first attach would have to.
-    pub fn warm_up(&mut self) -> io::Result<()> {
+    /// Loads now what every attach would have to.
+    pub fn warm_up(&self) -> io::Result<()> {
         if self.pmu.is_none() { self.program(None).map(drop) } else { Ok(()) }
     }
 
-    /// Probes all of the sites or none. A `pid` of zero means every process.
-    pub fn attach(&mut self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
+    /// Loads now what attaching these sites would have to.
+    pub fn prepare<'a>(&self, sites: impl Iterator<Item = &'a Site>) -> io::Result<()> {
+        sites.filter(|_| self.pmu.is_some()).try_for_each(|site| self.program(Some(site.cookie())).map(drop))
+    }
+
+    /// Probes all of the sites or none, in one process.
+    pub fn attach(&self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
+        assert_ne!(pid, 0, "to the kernel, that is every process");
         let path = CString::new(inspect::path_of(file))?;
         // Probes start one by one. No call may be seen to begin and not end, nor a request without its answer.
         let mut sites = sites.to_vec();
@@ -72,26 +62,31 @@ impl Uprobes {
         let Some(pmu) = self.pmu else {
             let (offsets, cookies): (Vec<_>, Vec<_>) =
                 sites.iter().map(|site| (site.offset, site.cookie())).unzip();
-            return Ok(vec![sys::link_uprobes(self.program(None)?, &path, &offsets, &cookies, pid)?]);
+            return Ok(vec![sys::link_uprobes(self.program(None)?.as_fd(), &path, &offsets, &cookies, pid)?]);
         };
-        let busy = self.busy.clone();
-        let _busy = busy.lock();
-        let attach =
-            |site: &Site| sys::perf_uprobe(self.program(Some(site.cookie()))?, pmu, &path, site.offset, pid);
+        let _pause = self.closer.pause();
+        let attach = |site: &Site| {
+            sys::perf_uprobe(self.program(Some(site.cookie()))?.as_fd(), pmu, &path, site.offset, pid)
+        };
         sites.iter().map(attach).collect()
     }
 
-    pub fn detach(&self, links: Links) {
-        let _ = self.closer.send(links);
+    /// Returns at once, and calls `done` on another thread. `urgent` ones go first.
+    pub fn detach(&self, links: Links, urgent: bool, done: impl FnOnce() + Send + 'static) {
+        self.closer.close(links, urgent, Box::new(done));
     }
 
-    fn program(&mut self, cookie: Option<u64>) -> io::Result<BorrowedFd<'_>> {
-        let program: &OwnedFd = match (self.programs.entry(cookie), cookie) {
-            (Entry::Occupied(known), _) => known.into_mut(),
-            (Entry::Vacant(new), Some(cookie)) => new.insert(with_cookie(&self.instructions, cookie)?),
-            (Entry::Vacant(new), None) => new.insert(sys::load_uprobe(&self.instructions, true)?),
+    fn program(&self, cookie: Option<u64>) -> io::Result<Arc<OwnedFd>> {
+        let programs = || self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = programs().get(&cookie) {
+            return Ok(known.clone());
+        }
+        // Without the lock, which an attach of known sites needs meanwhile.
+        let program = match cookie {
+            Some(cookie) => with_cookie(&self.instructions, cookie)?,
+            None => sys::load_uprobe(&self.instructions, true)?,
         };
-        Ok(program.as_fd())
+        Ok(programs().entry(cookie).or_insert(Arc::new(program)).clone())
     }
 }
 

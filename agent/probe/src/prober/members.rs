@@ -6,51 +6,56 @@ use std::time::{Duration, Instant};
 
 use aya::Pod;
 use aya::maps::{self, MapData};
-use overhear_ebpf_common::{Call, Cipher, Member, Object, Stream};
+use overhear_ebpf_common::{Call, Cipher, Member, Object, Scan, Stream};
 use overhear_model::process::{Process, ProcessId};
 
+use super::probing::Target;
 use crate::kernel::Kernel;
 use crate::{Error, inspect};
 
 /// How long a description outlives its process, for a parsing side that is behind.
 const REMEMBERED: Duration = Duration::from_secs(30);
 const MAX_REMEMBERED: usize = 8192;
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Members {
     table: maps::HashMap<MapData, u32, Member>,
+    scans: maps::HashMap<MapData, u64, Scan>,
     streams: maps::HashMap<MapData, Object, Stream>,
     calls: maps::HashMap<MapData, Object, Call>,
     ciphers: maps::HashMap<MapData, Object, Cipher>,
     described: HashMap<u64, Process>,
     /// Oldest first.
     departed: VecDeque<(Instant, u64)>,
-    sweep_at: Option<Instant>,
 }
 
 impl Members {
     pub fn new(kernel: &mut Kernel) -> Result<Self, Error> {
         Ok(Self {
             table: kernel.take("MEMBERS")?,
+            scans: kernel.take("SCANS")?,
             streams: kernel.take("STREAMS")?,
             calls: kernel.take("CALLS")?,
             ciphers: kernel.take("CIPHERS")?,
             described: HashMap::new(),
             departed: VecDeque::new(),
-            sweep_at: None,
         })
     }
 
-    pub fn get(&self, pid: u32) -> Option<Member> {
-        self.table.get(&pid, 0).ok()
+    /// Its entry, unless it has gone, become another program or left the scope.
+    pub fn current(&self, target: Target) -> Option<Member> {
+        self.get(target.pid).filter(|member| member.id == target.id)
+    }
+
+    fn get(&self, pid: u32) -> Option<Member> {
+        self.table.get(&pid, 0).ok().filter(|member| member.reason != Member::EXCLUDED)
     }
 
     pub fn all(&self) -> Vec<(u32, Member)> {
         self.table.iter().flatten().collect()
     }
 
-    /// Returns its id, unless it is overhear itself or is gone.
-    pub fn admit(&mut self, pid: u32, reason: u32) -> Option<u64> {
+    /// `None` if it is overhear itself or is gone.
+    pub fn admit(&mut self, pid: u32, reason: u32) -> Option<Target> {
         let id = RandomState::new().hash_one(pid) | 1 << 63;
         let fresh = Member { id, reason, ..Member::default() };
         let added = self.table.insert(pid, fresh, aya_obj::generated::BPF_NOEXIST.into()).is_ok();
@@ -58,7 +63,7 @@ impl Members {
         if added && reason != Member::EXCLUDED && inspect::executable(pid).is_none() {
             self.expel(pid);
         }
-        self.get(pid).filter(|member| member.reason != Member::EXCLUDED).map(|member| member.id)
+        self.get(pid).map(|member| Target { pid, id: member.id })
     }
 
     pub fn expel(&mut self, pid: u32) {
@@ -66,12 +71,13 @@ impl Members {
     }
 
     /// Reads `/proc` the first time, so call it early: the process may not last.
-    pub fn describe(&mut self, pid: u32, id: u64) -> Process {
+    pub fn describe(&mut self, target: Target) -> Process {
+        let Target { pid, id } = target;
         if let Some(known) = self.described.get(&id) {
             return known.clone();
         }
         // Before, since the parsing side may ask about anyone. After, since what was read may be of a successor.
-        let is_member = || self.get(pid).is_some_and(|member| member.id == id);
+        let is_member = || self.current(target).is_some();
         let process = is_member().then(|| inspect::describe(pid, ProcessId(id))).filter(|_| is_member());
         let Some(process) = process else {
             return Process::unidentified(ProcessId(id), pid);
@@ -80,10 +86,14 @@ impl Members {
         process
     }
 
+    /// Tells the kernel which of the process's hellos need no hold.
+    pub fn note_scan(&mut self, target: Target, scan: Scan) {
+        let _ = self.scans.insert(target.id, scan, 0);
+    }
+
     pub fn depart(&mut self, id: u64) {
-        let now = Instant::now();
-        self.departed.push_back((now, id));
-        self.sweep_at.get_or_insert(now + SWEEP_EVERY);
+        let _ = self.scans.remove(&id);
+        self.departed.push_back((Instant::now(), id));
     }
 
     pub fn has_chores(&self) -> bool {
@@ -97,22 +107,30 @@ impl Members {
             self.departed.pop_front();
             self.described.remove(&id);
         }
-        if self.sweep_at.take_if(|at| *at <= Instant::now()).is_some() {
-            sweep(&mut self.streams, &self.table);
-            sweep(&mut self.calls, &self.table);
-            sweep(&mut self.ciphers, &self.table);
-        }
+    }
+
+    /// A process that exits frees none of its TLS objects, so this does. Returns the ids of all members.
+    pub fn sweep(&mut self) -> HashSet<u64> {
+        // Keys first: their owners may be new. An idle overhear need not list what may be thousands.
+        let keys = self.has_chores().then(|| [keys(&self.streams), keys(&self.calls), keys(&self.ciphers)]);
+        let [streams, calls, ciphers] = keys.unwrap_or_default();
+        let live = self.table.iter().flatten().map(|(_, member)| member.id).collect();
+        remove_orphans(&mut self.streams, &streams, &live);
+        remove_orphans(&mut self.calls, &calls, &live);
+        remove_orphans(&mut self.ciphers, &ciphers, &live);
+        live
     }
 }
 
-/// A process that exits frees none of its TLS objects.
-fn sweep<V: Pod>(
+fn keys<V: Pod>(table: &maps::HashMap<MapData, Object, V>) -> Vec<Object> {
+    table.keys().flatten().collect()
+}
+
+fn remove_orphans<V: Pod>(
     table: &mut maps::HashMap<MapData, Object, V>,
-    members: &maps::HashMap<MapData, u32, Member>,
+    keys: &[Object],
+    live: &HashSet<u64>,
 ) {
-    // Keys first: their owners may be new.
-    let keys: Vec<Object> = table.keys().flatten().collect();
-    let live: HashSet<u64> = members.iter().flatten().map(|(_, member)| member.id).collect();
     for key in keys.iter().filter(|key| !live.contains(&key.process)) {
         let _ = table.remove(key);
     }

@@ -1,65 +1,44 @@
 //! The privileged process. It keeps the scope and the probes in step with the machine, and sees no traffic.
+//!
+//! One thread takes the kernel's notices and makes every decision. Whatever can block, such as a process's
+//! files or the parsing side's socket, is left to other threads, which report to its [`inbox`].
 
-mod attachments;
 mod cgroups;
+mod guards;
+mod inbox;
 mod launch;
 mod members;
-mod scanner;
+mod probing;
+mod scope;
+mod server;
 mod sockets;
-mod state;
 mod stdio;
+mod workers;
 
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 pub(crate) use self::launch::launch;
 pub use self::launch::{SUBCOMMAND, connect};
-use self::state::Prober;
-use crate::channel::{Channel, Reply, Setup};
+use self::server::Server;
+use crate::channel::{Channel, Reply, Setup, receive_descriptors, send_descriptors};
 
 /// Serves until the parsing side is gone.
 fn serve(socket: UnixStream) -> io::Result<()> {
     let peer = getsockopt(&socket, PeerCredentials)?.pid() as u32;
-    let mut channel = Channel::new(socket)?;
-    let mut rules = channel.receive_descriptors()?.pop().map(|it| Channel::new(it.into())).transpose()?;
+    let rules = receive_descriptors(socket.as_fd())?.pop().map(|socket| Channel::new(socket.into()));
+    let mut channel = Channel::new(socket);
+    // It is sent before any traffic is read, so unlike later requests it can be trusted.
     let setup: Setup = channel.receive()?;
-    let (mut prober, mut notices) = match Prober::start(&setup, peer, &channel) {
-        Ok(started) => started,
+    match Server::start(&setup, peer, &channel) {
+        Ok(server) => server.run(&setup.scope, channel, rules),
         Err(error) => {
-            channel.send_descriptors(&[])?;
+            send_descriptors(channel.as_fd(), &[])?;
             channel.sender.send(&Reply::Failed(error.to_string()));
-            return Ok(());
-        }
-    };
-    prober.open(&setup.scope, &channel);
-    loop {
-        let sources = [channel.as_fd(), notices.as_fd()].into_iter().chain(rules.as_ref().map(AsFd::as_fd));
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        if !channel.has_buffered() {
-            let _ = poll(
-                &mut sources,
-                prober.patience().and_then(|wait| wait.try_into().ok()).unwrap_or(PollTimeout::NONE),
-            );
-        }
-        let asked = channel.has_buffered() || sources[0].any() == Some(true);
-        if sources.get(2).is_some_and(|source| source.any() == Some(true))
-            && let Some(mut socket) = rules.take()
-            && let Ok(new) = socket.receive()
-        {
-            prober.set_rules(new, &channel);
-            socket.sender.send(&Reply::Done);
-            rules = Some(socket);
-        }
-        // Notices come first: a request may be about one of them.
-        let mut batch = Vec::new();
-        notices.drain(|bytes| batch.push(bytemuck::pod_read_unaligned(bytes)));
-        prober.work(&batch, &channel);
-        if asked {
-            prober.request(channel.receive()?, &channel);
+            Ok(())
         }
     }
 }

@@ -1,66 +1,68 @@
-//! The two things that are done to a member's own sockets, through copies of its descriptors.
+//! The two things that are done to a member's own sockets: marking the old ones, and sending a held hello.
 
 use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use aya::maps::{HashMap, MapData, SkStorage};
+use aya::maps::{HashMap, MapData};
 use aya_obj::generated::BPF_NOEXIST;
-use overhear_ebpf_common::{Socket, Source};
+use nix::sys::stat::fstat;
+use overhear_ebpf_common::{Socket, Source, Tally};
 
+use super::probing::Target;
+use crate::inspect::TcpState;
 use crate::kernel::Kernel;
+use crate::shared::Counters;
 use crate::{Error, inspect, mounts, sys};
 
-/// Where the kernel finds a socket's owner.
-pub struct Marks {
-    storage: SkStorage<MapData, Socket>,
-    listeners: HashMap<MapData, u64, Socket>,
+/// The sockets that processes had before they became members. The kernel marks each at its next packet.
+pub struct Adopted {
+    table: HashMap<MapData, u64, Socket>,
+    counters: Counters,
 }
 
-/// Sends the hellos that were withheld, by their sockets' cookies, ahead of TCP's timer.
-pub fn release(pid: u32, cookies: &[u64]) {
-    let is_held =
-        |socket: &OwnedFd| option(socket.as_fd(), libc::SO_COOKIE).is_some_and(|it| cookies.contains(&it));
-    for socket in tcp_sockets(pid).map(|(socket, _)| socket).filter(is_held).take(cookies.len()) {
-        let _ = sys::push(socket.as_fd());
-    }
-}
-
-impl Marks {
+impl Adopted {
     pub fn new(kernel: &mut Kernel) -> Result<Self, Error> {
-        Ok(Self { storage: kernel.take("SOCKETS")?, listeners: kernel.take("LISTENERS")? })
+        Ok(Self { table: kernel.take("ADOPTED")?, counters: kernel.counters()? })
     }
 
-    /// Marks the sockets that a process had before it became a member.
-    pub fn adopt(&mut self, pid: u32, process: u64) {
-        for (socket, inode) in tcp_sockets(pid) {
-            let listens = option(socket.as_fd(), libc::SO_ACCEPTCONN) == Some(1);
-            let mut mark = Socket { accepted: listens.into(), ..Socket::default() };
-            mark.stream.source = Source { stream: 0, process, pid, transport: Source::TCP };
-            // These fail if the socket has an owner already.
-            let _ = if listens && protocol(&socket) == Some(libc::IPPROTO_MPTCP) {
-                self.listeners.insert(inode, mark, BPF_NOEXIST.into())
-            } else {
-                self.storage.insert(&socket, mark, BPF_NOEXIST.into())
-            };
+    pub fn add(&mut self, owner: Target, sockets: &[(u64, TcpState)]) {
+        for (inode, state) in sockets {
+            let mut mark = Socket { accepted: (*state == TcpState::Listening).into(), ..Socket::default() };
+            mark.stream.source =
+                Source { stream: 0, process: owner.id, pid: owner.pid, transport: Source::TCP };
+            // This fails if another process that shares the socket was first.
+            let _ = self.table.insert(inode, mark, BPF_NOEXIST.into());
+            self.counters.set(Tally::Adopting, true);
         }
     }
+
+    /// Forgets those of processes that have gone. With none left, other processes' packets skip the lookup.
+    pub fn sweep(&mut self, is_member: impl Fn(u64) -> bool) {
+        let (kept, orphans): (Vec<_>, Vec<_>) =
+            self.table.iter().flatten().partition(|(_, mark)| is_member(mark.stream.source.process));
+        orphans.iter().for_each(|(inode, _)| drop(self.table.remove(inode)));
+        self.counters.set(Tally::Adopting, !kept.is_empty());
+    }
 }
 
-/// With their inode numbers, the newest first.
-fn tcp_sockets(pid: u32) -> impl Iterator<Item = (OwnedFd, u64)> {
+/// Sends the hellos that were withheld, by their sockets' inode numbers. If this fails, TCP's timer does it.
+pub fn release(kernel: &mut Kernel, pid: u32, inodes: &[u64]) {
     // On cgroup v1, copying a socket gives it our class, which firewalls and routes may match on.
-    let process = sys::pidfd(pid).ok().filter(|_| traffic_class(pid) == traffic_class(std::process::id()));
-    let descriptors: Vec<_> = inspect::sockets(pid).collect();
-    descriptors.into_iter().rev().filter_map(move |(number, inode)| {
-        let socket = sys::borrow_descriptor(process.as_ref()?.as_fd(), number as i32).ok()?;
-        matches!(protocol(&socket)?, libc::IPPROTO_TCP | libc::IPPROTO_MPTCP).then_some((socket, inode))
-    })
-}
-
-fn protocol(socket: &OwnedFd) -> Option<i32> {
-    option(socket.as_fd(), libc::SO_PROTOCOL)?.try_into().ok()
+    let is_safe = !inodes.is_empty() && traffic_class(pid) == traffic_class(std::process::id());
+    let Some(process) = is_safe.then(|| sys::pidfd(pid)).and_then(Result::ok) else { return };
+    // A process's next socket mostly has the next descriptor.
+    let mut last = 0;
+    for &inode in inodes {
+        let Some(number) = kernel.find_socket(pid, inode, last) else { continue };
+        last = number;
+        if let Ok(socket) = sys::borrow_descriptor(process.as_fd(), number)
+            && fstat(&socket).is_ok_and(|facts| facts.st_ino == inode)
+        {
+            let _ = sys::push(socket.as_fd());
+        }
+    }
 }
 
 fn traffic_class(pid: u32) -> Option<String> {
@@ -69,8 +71,4 @@ fn traffic_class(pid: u32) -> Option<String> {
     let cgroups = inspect::read(pid, "cgroup").ok()?;
     let path = cgroups.lines().find(|line| line.contains("net_cls"))?.split_once(":/")?.1;
     fs::read_to_string(root.join(path).join("net_cls.classid")).ok().filter(|class| class.trim() != "0")
-}
-
-fn option(socket: BorrowedFd<'_>, name: i32) -> Option<u64> {
-    sys::socket_option(socket, libc::SOL_SOCKET, name).ok()
 }

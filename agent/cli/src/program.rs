@@ -1,7 +1,8 @@
 //! The files whose code a program starts with, found without running it or its loader.
 
+use std::collections::BTreeSet;
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -26,6 +27,16 @@ pub fn files(program: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// The same for each program that a command line seems to name, as in `timeout 60 node agent.js`.
+pub fn named_in(command: &[OsString]) -> Vec<PathBuf> {
+    let words = command.iter().flat_map(|word| word.as_bytes().split(u8::is_ascii_whitespace));
+    let words = command.first().map(OsString::as_os_str).into_iter().chain(words.map(OsStr::from_bytes));
+    let programs: BTreeSet<_> =
+        words.take(MAX_WORDS).flat_map(|word| binary(Path::new(word), MAX_INTERPRETERS)).collect();
+    programs.iter().flat_map(|program| files(program)).flatten().collect()
+}
+
+const MAX_WORDS: usize = 32;
 const MAX_INTERPRETERS: usize = 4;
 const MAX_LIBRARIES: usize = 1024;
 

@@ -1,0 +1,445 @@
+//! The prober's main thread: turns notices and requests into events, and carries out what follows from them.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+use std::{io, process, thread};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use overhear_ebpf_common::{Member, Notice, Tally};
+
+use super::cgroups;
+use super::inbox::{Inbox, Message};
+use super::members::Members;
+use super::probing::{Action, Event, Probing, Target};
+use super::scope::{self, Changes, Finder};
+use super::sockets::{self, Adopted};
+use super::stdio::Servers;
+use super::workers::{Attached, Workers};
+use crate::channel::{Channel, Reply, Request, Setup, send_descriptors};
+use crate::inspect::{self, TcpState};
+use crate::kernel::Kernel;
+use crate::ring::Ring;
+use crate::shared::Counters;
+use crate::{Error, Scope, clock};
+
+/// The tracepoint for a new cgroup fires just before its folder appears.
+const CGROUP_APPEARS: Duration = Duration::from_millis(4);
+const CHORES_EVERY: Duration = Duration::from_secs(1);
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// How long `run` may wait for the analysis of its command, and `watch` for its first probes.
+const RUN_PATIENCE: Duration = Duration::from_secs(3);
+const WATCH_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_WARNINGS: usize = 256;
+const MAX_PREPARED: usize = 1024;
+
+pub struct Server {
+    kernel: Kernel,
+    notices: Ring,
+    counters: Counters,
+    inbox: Inbox,
+    /// A parsing side that is stopped must not stop us, so another thread writes.
+    replies: SyncSender<Reply>,
+    /// The parsing side's pid.
+    peer: u32,
+    stage: Stage,
+
+    finder: Finder,
+    cgroup_table: cgroups::Table,
+    members: Members,
+    adopted: Adopted,
+    /// The new members whose sockets are being listed, and whether each was running before.
+    adopting: HashMap<Target, Age>,
+    servers: Servers,
+    probing: Probing<Attached>,
+    workers: Workers,
+
+    /// The processes that a `Done` waits for, and until when.
+    settling: Option<(Vec<Target>, Duration)>,
+    rules_due: Option<Duration>,
+    last_chores: Duration,
+    last_sweep: Duration,
+    /// The executables that a warning has named.
+    warned: HashSet<String>,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    /// Under `run`, until the one request that may add to the scope.
+    AwaitingCommand,
+    /// The scope is only pids, so it can end.
+    Finite,
+    Endless,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Age {
+    /// Its start-up lies ahead, and any connection that it has is inherited.
+    JustStarted,
+    Running,
+}
+
+impl Server {
+    /// On success, the maps have been sent.
+    pub fn start(setup: &Setup, peer: u32, channel: &Channel) -> Result<Self, Error> {
+        let scope = &setup.scope;
+        let mut finder = Finder::new(scope)?;
+        let mut kernel = Kernel::load(setup, finder.flags())?;
+        let uprobes = kernel.load_programs()?;
+        let threads = Error::io("start a thread");
+        let inbox = Inbox::new().map_err(&threads)?;
+        let (replies, outbox) = sync_channel(4 * MAX_WARNINGS);
+        let sender = channel.sender.clone();
+        let write = move || outbox.iter().for_each(|reply: Reply| sender.send(&reply));
+        thread::Builder::new().name("replies".to_owned()).spawn(write).map_err(&threads)?;
+        let notices =
+            kernel.descriptor("NOTICES").try_clone_to_owned().and_then(|fd| Ring::new(fd, Notice::RING));
+
+        let mut members = Members::new(&mut kernel)?;
+        let mut cgroup_table = kernel.take("CGROUPS")?;
+        // The denials must be in place before anything is admitted.
+        finder.write_rules(&mut cgroup_table)?;
+        kernel.trace("sched_process_exit")?;
+        kernel.trace("sched_process_fork")?;
+        // Under `run` the scope is only the command, which must not inherit this.
+        if !setup.run {
+            scope::admit_family(&[peer, process::id()], Member::EXCLUDED, &mut members);
+        }
+        kernel.trace("sched_process_exec")?;
+        if scope.has_cgroups() {
+            kernel.trace("cgroup_mkdir")?;
+            kernel.trace("cgroup_attach_task")?;
+        }
+        kernel.follow_sockets()?;
+
+        let server = Self {
+            notices: notices.map_err(Error::io("map a ring buffer"))?,
+            counters: kernel.counters()?,
+            workers: Workers::new(&setup.settings.cache_dir, uprobes, inbox.address.clone())
+                .map_err(&threads)?,
+            inbox,
+            replies,
+            peer,
+            stage: match setup.run {
+                true => Stage::AwaitingCommand,
+                false if scope.is_only_pids() => Stage::Finite,
+                false => Stage::Endless,
+            },
+            finder,
+            cgroup_table,
+            members,
+            adopted: Adopted::new(&mut kernel)?,
+            adopting: HashMap::new(),
+            servers: Servers::new(&mut kernel)?,
+            probing: Probing::new(),
+            settling: None,
+            rules_due: None,
+            last_chores: clock::monotonic(),
+            last_sweep: clock::monotonic(),
+            warned: HashSet::new(),
+            kernel,
+        };
+        let maps = ["RECORDS", "SKIPS", "COUNTERS"].map(|name| server.kernel.descriptor(name));
+        send_descriptors(channel.as_fd(), &maps).map_err(Error::io("hand over the maps"))?;
+        Ok(server)
+    }
+
+    /// Takes in the processes that were there first, and serves until the parsing side is gone.
+    pub fn run(mut self, scope: &Scope, requests: Channel, rules: Option<Channel>) -> io::Result<()> {
+        let address = &self.inbox.address;
+        address.forward(requests, |request, _| Message::Request(request), Some(Message::PeerGone))?;
+        if let Some(rules) = rules {
+            address.forward(rules, |rules, sender| Message::Rules(rules, sender.clone()), None)?;
+        }
+        if self.stage != Stage::AwaitingCommand {
+            self.favour_reader();
+        }
+        let named = self.finder.admit_named(scope, &mut self.members);
+        self.adopt(named, Age::Running);
+        if scope.all || scope.has_cgroups() {
+            self.apply_rules(true);
+        }
+        self.settle(WATCH_PATIENCE);
+        while self.turn() {}
+
+        // No hello is held from here on. Each set of probes waits for a grace period, and one serves all.
+        drop(self.kernel);
+        thread::scope(|threads| {
+            for probes in self.probing.into_probes() {
+                let _ = thread::Builder::new().spawn_scoped(threads, || drop(probes));
+            }
+        });
+        Ok(())
+    }
+
+    /// Does what is due, then waits for news and takes it in. Returns false once the parsing side is gone.
+    fn turn(&mut self) -> bool {
+        self.act();
+        let mut sources =
+            [self.notices.as_fd(), self.inbox.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        // `poll` rounds down to milliseconds.
+        let wait = |at: Duration| at.saturating_sub(clock::monotonic()) + Duration::from_millis(1);
+        let _ = poll(&mut sources, wait(self.next_deadline()).try_into().unwrap_or(PollTimeout::MAX));
+
+        // A message may be about a notice, so those are read after it and handled before it.
+        let messages = self.inbox.take();
+        let mut notices: Vec<Notice> = Vec::new();
+        self.notices.drain(|bytes| notices.push(bytemuck::pod_read_unaligned(bytes)));
+        self.counters.set(Tally::Stalled, false);
+        notices.iter().for_each(|notice| self.notice(notice));
+        if notices.iter().any(|notice| notice.kind == Notice::CGROUP) {
+            self.apply_rules(false);
+            self.rules_due = Some(clock::monotonic() + CGROUP_APPEARS);
+        }
+        for message in messages {
+            match message {
+                Message::PeerGone => return false,
+                Message::Request(request) => self.request(request),
+                Message::Rules(rules, sender) => {
+                    self.finder.set_rules(rules);
+                    self.apply_rules(false);
+                    sender.send(&Reply::Done);
+                }
+                Message::Process(target, event) => self.tell(target, event),
+                Message::Analysed(file, result) => {
+                    self.workers.cancel(&file);
+                    self.probing.analysed(file, result, clock::monotonic());
+                }
+                Message::Sockets(target, sockets) => self.adopt_sockets(target, &sockets),
+                Message::FileWritten => self.probing.drop_stale(clock::monotonic()),
+            }
+        }
+        true
+    }
+
+    fn notice(&mut self, notice: &Notice) {
+        let Notice { kind, pid, value, code_pages, .. } = *notice;
+        let target = Target { pid, id: notice.process };
+        let event = match kind {
+            Notice::EXEC if target.id == 0 => {
+                let named = self.finder.admit_by_executable(pid, &mut self.members);
+                return self.adopt(Vec::from_iter(named), Age::JustStarted);
+            }
+            Notice::EXEC => return self.welcome(target, Event::Started),
+            Notice::JOINED => return self.adopt(vec![target], Age::Running),
+            Notice::EXIT | Notice::LEFT => return self.depart(target, value != 0, kind == Notice::LEFT),
+            Notice::SOCKET => Event::Networked,
+            Notice::HELLO => {
+                let held = (value != 0).then_some(value);
+                Event::Hello { time: Duration::from_nanos(notice.time), code_pages, held }
+            }
+            Notice::UNHELD => Event::Unheld(Duration::from_nanos(value)),
+            Notice::OVERDUE => Event::Overdue(Duration::from_nanos(value)),
+            Notice::ENCRYPTED => Event::Encrypted,
+            _ => return,
+        };
+        self.members.describe(target);
+        self.tell(target, event);
+    }
+
+    /// The parsing side may have been taken over, so no request adds to the scope or tells of an outsider.
+    fn request(&mut self, request: Request) {
+        match request {
+            Request::Follow { pid, files } => self.follow(pid, files),
+            Request::Describe { pid, process } => {
+                let described = self.members.describe(Target { pid, id: process });
+                self.reply(Reply::Process(described));
+            }
+            Request::Settle => self.settle(WATCH_PATIENCE),
+            Request::Finish => {
+                for target in self.probing.targets() {
+                    self.perform(Action::AskIfUnread(target));
+                }
+                self.act();
+                self.reply(Reply::Done);
+            }
+        }
+    }
+
+    /// Takes in the command of `run`. That is asked before it starts, and so before any traffic.
+    fn follow(&mut self, pid: u32, mut files: Vec<PathBuf>) {
+        let may = self.stage == Stage::AwaitingCommand && inspect::parent(pid) == Some(self.peer);
+        let Some(target) = may.then(|| self.members.admit(pid, Member::TREE)).flatten() else {
+            return self.reply(Reply::Failed(Error::NoProcess(pid).to_string()));
+        };
+        self.stage = Stage::Endless;
+        self.favour_reader();
+        files.truncate(MAX_PREPARED);
+        self.tell(target, Event::Announced(files));
+        self.settle(RUN_PATIENCE);
+    }
+
+    /// Among thousands of busy threads, a fair share of the CPU is too little to keep the ring buffer from
+    /// filling. Under `run` this must wait until the command is forked, which would inherit it.
+    fn favour_reader(&self) {
+        crate::sys::favour(self.peer);
+    }
+
+    /// Answers once the processes that are known now have their analyses and probes.
+    fn settle(&mut self, patience: Duration) {
+        self.settling = Some((self.probing.targets(), clock::monotonic() + patience));
+    }
+
+    fn apply_rules(&mut self, first: bool) {
+        match self.finder.apply_rules(&mut self.cgroup_table, &mut self.members, first) {
+            Ok(Changes { admitted, expelled }) => {
+                expelled.into_iter().for_each(|target| self.depart(target, false, true));
+                self.adopt(admitted, Age::Running);
+            }
+            Err(error) => self.reply(Reply::Warning(error.to_string())),
+        }
+    }
+
+    /// Takes in processes whose earlier sockets the kernel did not mark.
+    fn adopt(&mut self, mut targets: Vec<Target>, age: Age) {
+        targets.retain(|target| self.adopting.insert(*target, age).is_none());
+        if !targets.is_empty() {
+            self.workers.list_sockets(targets.clone());
+        }
+        for target in targets {
+            self.welcome(target, if age == Age::JustStarted { Event::Started } else { Event::Joined });
+        }
+    }
+
+    fn adopt_sockets(&mut self, target: Target, sockets: &[(u64, TcpState)]) {
+        let was_running = self.adopting.remove(&target) == Some(Age::Running);
+        if self.members.current(target).is_some() {
+            self.adopted.add(target, sockets);
+            if was_running && sockets.iter().any(|(_, state)| *state == TcpState::Connected) {
+                self.tell(target, Event::Connected);
+            }
+        }
+    }
+
+    fn welcome(&mut self, target: Target, event: Event<Attached>) {
+        // First, since a server may soon move its descriptors.
+        if let Err(error) = self.servers.consider(&mut self.kernel, target.pid, target.id) {
+            self.reply(Reply::Warning(error.to_string()));
+        }
+        self.members.describe(target);
+        self.tell(target, event);
+    }
+
+    fn depart(&mut self, target: Target, unread: bool, lives: bool) {
+        self.tell(target, Event::Departed { unread, lives });
+        // At once: after an exec, each moment that they stay is one in which they can be copied.
+        self.perform_all();
+        self.servers.forget(target.pid);
+        self.members.depart(target.id);
+    }
+
+    fn tell(&mut self, target: Target, event: Event<Attached>) {
+        self.probing.handle(target, event, clock::monotonic());
+    }
+
+    fn act(&mut self) {
+        let now = clock::monotonic();
+        if self.rules_due.take_if(|at| *at <= now).is_some() {
+            self.apply_rules(false);
+        }
+        if now >= self.last_chores + CHORES_EVERY {
+            self.chores(now);
+        }
+        self.perform_all();
+        self.probing.advance(now);
+        self.perform_all();
+        if let Some((targets, deadline)) = &mut self.settling {
+            targets
+                .retain(|target| self.adopting.contains_key(target) || self.probing.is_working_on(*target));
+            if targets.is_empty() || *deadline <= now {
+                self.settling = None;
+                self.reply(Reply::Done);
+            }
+        }
+    }
+
+    fn perform_all(&mut self) {
+        while let Some(action) = self.probing.poll() {
+            self.perform(action);
+        }
+    }
+
+    fn perform(&mut self, action: Action<Attached>) {
+        match action {
+            Action::Survey(target, haste) => self.workers.survey(target, haste),
+            Action::SurveyPaths(target, paths) => self.workers.survey_paths(target, paths),
+            Action::Scan(target) => self.workers.scan(target),
+            Action::Analyse(file, haste) => self.workers.analyse(file, haste),
+            Action::Cancel(file) => self.workers.cancel(&file),
+            // Its pid may be another program's by now.
+            Action::Attach { target, file, .. } if self.members.current(target).is_none() => {
+                self.tell(
+                    target,
+                    Event::Attached(file.inode, Err(io::Error::from_raw_os_error(libc::ESRCH))),
+                );
+            }
+            Action::Attach { target, file, findings, sites } => {
+                self.workers.attach(target, file, findings, sites)
+            }
+            Action::Detach { target, probes, lives } => self.workers.detach(target, probes, lives),
+            Action::Release { target, scan, sockets } => {
+                self.members.note_scan(target, scan);
+                sockets::release(&mut self.kernel, target.pid, &sockets);
+            }
+            Action::AskIfUnread(target) => {
+                if self.members.current(target).is_some_and(|member| member.unread()) {
+                    self.tell(target, Event::Unread);
+                }
+            }
+            Action::CountLate(connections) => self.counters.add(Tally::LateAttaches, connections),
+            Action::ReportUnobservable(target, why) => self.report_unobservable(target, why),
+        }
+    }
+
+    fn report_unobservable(&mut self, target: Target, why: Option<String>) {
+        const UNKNOWN: &str = "its TLS library is not one that overhear knows; `overhear doctor` says more";
+        self.counters.add(Tally::ProcessesUnobservable, 1);
+        let name = self.members.describe(target).executable.unwrap_or_default();
+        let why = why.as_deref().unwrap_or(UNKNOWN);
+        let warning =
+            format!("{name:?} (pid {}) makes TLS connections that overhear cannot read: {why}", target.pid);
+        if self.warned.len() < MAX_WARNINGS && self.warned.insert(name) {
+            self.reply(Reply::Warning(warning));
+        }
+    }
+
+    fn chores(&mut self, now: Duration) {
+        self.last_chores = now;
+        self.servers.tick(&mut self.kernel);
+        self.members.tick();
+        if now >= self.last_sweep + SWEEP_EVERY {
+            self.last_sweep = now;
+            let live = self.members.sweep();
+            self.adopted.sweep(|id| live.contains(&id));
+            // The notice of an exit is lost if the ring is full.
+            for target in self.probing.targets().into_iter() {
+                if !live.contains(&target.id) && self.members.current(target).is_none() {
+                    self.depart(target, false, true);
+                }
+            }
+        }
+        if self.stage == Stage::Finite
+            && self.members.all().iter().all(|(_, it)| it.reason == Member::EXCLUDED)
+        {
+            self.stage = Stage::Endless;
+            self.reply(Reply::ScopeEnded);
+        }
+    }
+
+    fn next_deadline(&self) -> Duration {
+        let has_chores = self.members.has_chores() || self.servers.is_tracing();
+        let chores = self.last_chores + if has_chores { CHORES_EVERY } else { SWEEP_EVERY };
+        let settling = self.settling.as_ref().map(|(_, deadline)| *deadline);
+        [settling, self.rules_due, self.probing.next_deadline()]
+            .into_iter()
+            .flatten()
+            .fold(chores, Duration::min)
+    }
+
+    /// A parsing side that reads no replies loses them.
+    fn reply(&self, reply: Reply) {
+        let _ = self.replies.try_send(reply);
+    }
+}
