@@ -2,7 +2,9 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
+#include <fcntl.h>
 #include <getopt.h>
+#include <link.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <netinet/tcp.h>
@@ -10,13 +12,16 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 static const char *model = "gpt-4o";
 static int calls = 1, threads = 1, prompt_size = 64, piece = 1 << 30;
 static int ex, retry, partial, peek, reconnect, clear, abandon, stepwise, sandbox;
+static int checksum, copy_code, again, timeout_ms;
 
 static const struct option OPTIONS[] = {
     {"model", required_argument, NULL, 'm'},
@@ -33,6 +38,10 @@ static const struct option OPTIONS[] = {
     {"abandon", no_argument, &abandon, 1},     // each connection ends in the middle of a request
     {"stepwise", no_argument, &stepwise, 1},   // each call, and the exit, waits for a line of input
     {"sandbox", no_argument, &sandbox, 1},     // under a default-deny seccomp filter
+    {"checksum", no_argument, &checksum, 1},   // libssl's code must equal its file's before the first connection
+    {"copy-code", no_argument, &copy_code, 1}, // it runs a copy of libssl's code, as one in huge pages is
+    {"again", no_argument, &again, 1},         // in the end it executes itself, for one more round
+    {"timeout", required_argument, NULL, 'w'}, // milliseconds for each read and write on the socket
     {0},
 };
 
@@ -40,6 +49,32 @@ static SSL_CTX *context;
 static struct sockaddr_in server = {.sin_family = AF_INET};
 // Reported, so that a test knows that its case came about.
 static _Atomic int short_writes, retried_writes, reused_objects;
+static _Atomic long longest_handshake_us;
+
+static long now_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+// Does to libssl's code what a FIPS self-test does, or a move to huge pages.
+static int handle_own_code(struct dl_phdr_info *library, size_t, void *) {
+    for (int index = 0; strstr(library->dlpi_name, "libssl") && index < library->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &library->dlpi_phdr[index];
+        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_X)) continue;
+        void *code = (void *)(library->dlpi_addr + segment->p_vaddr);
+        size_t size = segment->p_filesz;
+        void *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        int file = open(library->dlpi_name, O_RDONLY);
+        if (pread(file, copy, size, segment->p_offset) != (ssize_t)size || close(file)) err(1, "pread");
+        if (checksum && memcmp(copy, code, size)) errx(1, "the self-test failed");
+        if (!copy_code) continue;
+        memcpy(copy, code, size);
+        mprotect(copy, size, PROT_READ | PROT_EXEC);
+        if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, code) != code) err(1, "mremap");
+    }
+    return 0;
+}
 
 static long refuse_some_writes(BIO *bio, int operation, const char *, size_t, int, long, int result, size_t *) {
     static _Atomic int writes;
@@ -71,6 +106,7 @@ static void send_all(SSL *ssl, char *bytes) {
 
 // Ends the connection of `old`, if any, and makes another.
 static SSL *connect_anew(SSL *old) {
+    if (!old && (checksum || copy_code)) dl_iterate_phdr(handle_own_code, NULL);
     uintptr_t old_address = (uintptr_t)old;
     if (old) {
         if (abandon) send_all(old, "POST /v1/chat/completions HTTP/1.1\r\ncontent-length: 999");
@@ -84,9 +120,14 @@ static SSL *connect_anew(SSL *old) {
 
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     if (connect(fd, (struct sockaddr *)&server, sizeof server)) err(1, "connect");
     SSL_set_fd(ssl, fd);
+    long started = now_us();
     if (SSL_connect(ssl) != 1) errx(1, "handshake");
+    if (now_us() - started > longest_handshake_us) longest_handshake_us = now_us() - started;
     if (retry) BIO_set_callback_ex(SSL_get_wbio(ssl), refuse_some_writes);
     return ssl;
 }
@@ -150,6 +191,7 @@ int main(int argc, char **argv) {
         if (option == 'c') calls = atoi(optarg);
         if (option == 't') threads = atoi(optarg);
         if (option == 's') prompt_size = atoi(optarg);
+        if (option == 'w') timeout_ms = atoi(optarg);
         if (option == 'p') piece = atoi(optarg);
     }
     server.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
@@ -164,5 +206,9 @@ int main(int argc, char **argv) {
     converse(NULL);
     for (int index = 1; index < threads; index++) pthread_join(others[index], NULL);
     if (stepwise) await_line();
-    printf("{\"short_writes\":%d,\"retried_writes\":%d,\"reused_objects\":%d}\n", short_writes, retried_writes, reused_objects);
+    // `--again` is the last argument.
+    argv[argc - 1] = NULL;
+    if (again) execv("/proc/self/exe", argv);
+    printf("{\"short_writes\":%d,\"retried_writes\":%d,\"reused_objects\":%d,\"longest_handshake_us\":%ld}\n",
+           short_writes, retried_writes, reused_objects, longest_handshake_us);
 }

@@ -20,7 +20,7 @@ pub use overhear_machine::{
     CommandExt, Guest, Kernel, Node, Python, Running, bun, cached, conda, go, project_dir,
 };
 pub use overhear_mock::{DUMMY_KEY, Entry, Ledger, Mock, Options as MockOptions, Usage};
-pub use process::{Ended, Process, breakpoints, descendants, free_port, wait_until, wrap};
+pub use process::{Ended, Process, breakpoints, descendants, free_port, signal, wait_until, wrap};
 pub use receiver::{Export, Receiver};
 pub use runtimes::{
     check_abandoned_fetch, check_fetch, check_go_client, go_client, npm_package, static_openssl_clients,

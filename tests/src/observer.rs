@@ -66,7 +66,12 @@ pub fn overhear_pids(pid: u32) -> Vec<u32> {
     // The prober is orphaned on purpose, but keeps the command line.
     let all = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_overhear);
-    all.filter(|pid| family.contains(pid) || words(pid) == family.first().and_then(words)).collect()
+    let mut own: Vec<_> =
+        all.filter(|pid| family.contains(pid) || words(pid) == family.first().and_then(words)).collect();
+    let analysts: Vec<_> =
+        own.iter().filter(|pid| !family.contains(pid)).flat_map(|pid| descendants(*pid)).collect();
+    own.extend(analysts);
+    own
 }
 
 impl Observer {
@@ -156,6 +161,15 @@ impl Session {
     /// overhear's own processes, without the command's.
     pub fn own_pids(&self) -> Vec<u32> {
         overhear_pids(self.pid())
+    }
+
+    /// The one process that keeps the capabilities. Until overhear is ready, others have them too.
+    pub fn prober(&self) -> Result<u32> {
+        let is_it = |pid: &u32| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            status.lines().any(|line| line.starts_with("CapEff:") && !line.ends_with(&"0".repeat(16)))
+        };
+        self.own_pids().into_iter().find(is_it).context("no prober")
     }
 
     /// A field of `/proc/PID/status`, such as `VmHWM` or `RssAnon`, in bytes and summed over those.

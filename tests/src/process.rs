@@ -167,3 +167,9 @@ pub fn breakpoints(pid: u32, file: &Path) -> Result<usize> {
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
+
+/// For a process that the test started, or that one of those did.
+pub fn signal(pid: u32, signal: i32) {
+    // SAFETY: `kill` takes no pointers.
+    unsafe { libc::kill(pid as i32, signal) };
+}

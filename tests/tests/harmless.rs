@@ -9,60 +9,92 @@ use std::time::Duration;
 use overhear_tests::*;
 
 #[test]
-fn killed_or_stopped_at_a_hundred_random_moments() -> Result<()> {
-    const WORKERS: usize = 5;
+fn the_prober_and_the_parser_are_each_stopped_resumed_and_killed_at_200_random_moments() -> Result<()> {
+    const WORKERS: usize = 4;
     let mock = &echo_mock()?;
     scope(|threads| {
-        let work = |first| move || (first..100).step_by(WORKERS).try_for_each(|trial| strike(mock, trial));
+        let work = |first| move || (first..400).step_by(WORKERS).try_for_each(|trial| strike(mock, trial));
         let workers: Vec<_> = (0..WORKERS).map(|first| threads.spawn(work(first))).collect();
         workers.into_iter().try_for_each(|worker| worker.join().expect("no panic"))
     })
 }
 
-/// Signals some or all of overhear while the command starts new clients, each of which checks its answers.
+/// Signals one of the two while a shell starts new clients, each of which has a timeout and checks its answers.
 fn strike(mock: &Mock, trial: usize) -> Result<()> {
-    let random = |purpose: &str| {
+    let pause = |purpose: &str, longest_ms: u64| {
         let mut hasher = DefaultHasher::new();
         (trial, purpose).hash(&mut hasher);
-        hasher.finish()
+        sleep(Duration::from_micros(hasher.finish() % (longest_ms * 1000)));
     };
     let (dir, cgroup) = (tempfile::tempdir()?, Cgroup::new()?);
     let struck = dir.path().join("struck");
-    let script = r#"echo started.; until [ -e "$0" ]; do "$@" || exit; done; "$@" && echo finished."#;
+    let script =
+        r#"echo started.; until [ -e "$0" ]; do "$@" || exit; sleep 0.02; done; "$@" && echo finished."#;
     let mut command = Command::new("sh");
     command.args(["-c", &format!("({script}) || echo failed.")]).arg(&struck);
-    wrap(&mut command, &openssl_client(mock, "--calls 3 --reconnect --size 20000 --piece 2000")?);
+    wrap(
+        &mut command,
+        &openssl_client(mock, "--timeout 1000 --calls 2 --reconnect --size 5000 --piece 2000")?,
+    );
     // The cgroup ends whatever a trial leaves.
     let enter = ["sh", "-c", r#"echo 0 >"$0/cgroup.procs" && exec "$@""#, &cgroup.path().to_string_lossy()];
-    let run = Observer::new().launcher(enter).spawn(&command)?;
-    wait_until("the command", || run.stdout().contains("started."))?;
+    let observer = Observer::new().launcher(enter);
+    let watched = (trial % 4 < 2).then(|| Process::start(&mut command)).transpose()?;
+    let session = match &watched {
+        Some(shell) => observer.watch(["--pid", &shell.pid().to_string()])?,
+        None => observer.spawn(&command)?,
+    };
+    let shell = watched.as_ref().unwrap_or(&session);
+    wait_until("the command", || shell.stdout().contains("started."))?;
 
-    let signal = if trial.is_multiple_of(2) { libc::SIGKILL } else { libc::SIGSTOP };
-    let mut victims = run.own_pids();
-    if let Some(&one) = victims.get(random("victim") as usize % (victims.len() + 1)) {
-        victims = vec![one];
-    }
-    sleep(Duration::from_micros(random("moment") % 300_000));
-    for &pid in &victims {
-        // SAFETY: `kill` takes no pointers.
-        unsafe { libc::kill(pid as i32, signal) };
-    }
+    let victim = if trial.is_multiple_of(2) { session.prober()? } else { session.pid() };
+    pause("stop", 50);
+    signal(victim, libc::SIGSTOP);
+    // Now and then for longer than a client would wait.
+    pause("resume", if trial % 40 < 4 { 2000 } else { 300 });
+    signal(victim, libc::SIGCONT);
+    pause("kill", 50);
+    signal(victim, libc::SIGKILL);
     fs::write(&struck, "")?;
 
     let ended =
-        wait_until("the command", || ["finished.", "failed."].iter().any(|end| run.stdout().contains(end)));
-    let output = run.stdout() + &run.stderr();
-    assert!(ended.is_ok() && output.contains("finished."), "trial {trial}, signal {signal}:\n{output}");
-    if signal == libc::SIGSTOP {
-        run.signal_group(libc::SIGCONT);
-        for &pid in &victims {
-            // SAFETY: as above.
-            unsafe { libc::kill(pid as i32, libc::SIGCONT) };
-        }
-        run.finish()?.success()?;
-    }
+        wait_until("the command", || ["finished.", "failed."].iter().any(|end| shell.stdout().contains(end)));
+    let output = shell.stdout() + &shell.stderr();
+    assert!(ended.is_ok() && output.contains("finished."), "trial {trial}:\n{output}");
     let members = cgroup.path().join("cgroup.procs");
     wait_until("overhear's other processes to end", || fs::read(&members).is_ok_and(|list| list.is_empty()))
+}
+
+#[test]
+fn node_survives_its_move_to_huge_pages_and_the_warning_names_that() -> Result<()> {
+    let mock = Mock::start(json!([]))?;
+    let call = r#"fetch(process.env.OPENAI_BASE_URL + "/chat/completions", {
+        method: "POST", body: JSON.stringify({model: "m", messages: [{role: "user", content: "Hello"}]})
+    }).then(response => response.text())"#;
+    // The first has probes, as another Node on the machine may.
+    let script =
+        r#"read -r _; for pages in off on on on; do node --use-largepages=$pages --eval "$0" || exit; done"#;
+    let mut shell = Process::start(Command::new("sh").args(["-c", script, call]).envs(mock.env()))?;
+    let watch = Observer::new().watch(["--pid", &shell.pid().to_string()])?;
+    let node = shell.wait()?.success()?;
+    assert_eq!(mock.ledger().calls.len(), 4);
+    let seen = watch.finish()?.success()?;
+    // Node moves nothing on a machine without transparent huge pages, and says so.
+    let moved = !node.stderr.contains("Large pages are not");
+    assert_eq!(seen.stderr.contains("runs a copy of its TLS code"), moved, "{}{}", node.stderr, seen.stderr);
+    Ok(())
+}
+
+#[test]
+fn releasing_a_hello_keeps_no_other_socket_open() -> Result<()> {
+    let seen = in_private_network(|| {
+        let mock = Mock::start(json!([]))?;
+        Observer::new().run(&system_python(&mock, "busy_sockets.py"))
+    })?;
+    let report: Value = serde_json::from_str(&seen.stdout)?;
+    assert!(report["binds"].as_u64() > Some(1000), "{report}");
+    assert_eq!((&report["in_use"], &report["stale_events"]), (&json!(0), &json!(0)));
+    Ok(())
 }
 
 #[test]

@@ -258,3 +258,6 @@ fn addresses(bytes: &[u8]) -> Option<Addresses> {
         remote: address(ends.remote, ends.remote_port),
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -16,7 +16,7 @@ pub enum Kernel {
 }
 
 /// In the order of loading. Each kernel has some of them built in.
-const MODULES: [&str; 10] = [
+const MODULES: [&str; 11] = [
     "virtio_ring",
     "virtio",
     "virtio_pci_legacy_dev",
@@ -27,6 +27,7 @@ const MODULES: [&str; 10] = [
     "virtiofs",
     "overlay",
     "veth",
+    "loop",
 ];
 
 impl Kernel {

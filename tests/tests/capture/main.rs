@@ -1,7 +1,9 @@
 //! What the probes copy and whom they leave alone, on this kernel and in guests.
 
+mod breakpoints;
 mod guests;
 mod habits;
+mod hold;
 mod openssl;
 mod scope;
 

@@ -143,6 +143,14 @@ fn arm64_returns_that_authenticate_are_probed_before() {
     assert_eq!(function.exit_spots(Exits::Positive), Some(vec![spot(4, [Register(0)])]));
 }
 
+#[test]
+fn a_function_whose_edges_grow_with_its_square_is_refused() {
+    // push rbx; then `jmp rax` many times, each of which may go to any other.
+    let jumps = |count| trace(Arch::X86_64, &bytes(&format!("53 {}", "ffe0".repeat(count))));
+    assert!(jumps(100).is_some_and(|function| function.has_table));
+    assert!(jumps(19_000).is_none());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
