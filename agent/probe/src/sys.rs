@@ -67,14 +67,8 @@ pub fn link_uprobes(
     bpf(bpf_cmd::BPF_LINK_CREATE, &attr)
 }
 
-/// Probes one offset in one process, with a perf event of the type `pmu`.
-pub fn perf_uprobe(
-    program: BorrowedFd<'_>,
-    pmu: u32,
-    path: &CStr,
-    offset: u64,
-    pid: u32,
-) -> io::Result<OwnedFd> {
+/// A perf event of the type `pmu`, which probes one offset in one process. It has no program yet.
+pub fn perf_uprobe(pmu: u32, path: &CStr, offset: u64, pid: u32) -> io::Result<OwnedFd> {
     const FD_CLOEXEC: c_long = 8;
     // SAFETY: zero is valid for every field.
     let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
@@ -84,9 +78,26 @@ pub fn perf_uprobe(
     const ANY_CPU: c_long = -1;
     const NO_GROUP: c_long = -1;
     // SAFETY: the attribute and the path outlive the call.
-    let event = descriptor(unsafe {
+    descriptor(unsafe {
         syscall(libc::SYS_perf_event_open, &attr, c_long::from(pid), ANY_CPU, NO_GROUP, FD_CLOEXEC)
-    })?;
+    })
+}
+
+/// Gives a perf event its program and that its cookie, from Linux 5.15. The link keeps the event open.
+pub fn link_perf_event(program: BorrowedFd<'_>, event: OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
+    // SAFETY: zero is valid for every field.
+    let mut attr: bpf_attr = unsafe { std::mem::zeroed() };
+    // SAFETY: all of the union's bytes are initialised.
+    let link = unsafe { &mut attr.link_create };
+    link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+    link.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+    link.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    link.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    bpf(bpf_cmd::BPF_LINK_CREATE, &attr)
+}
+
+/// The same without a cookie. Returns the event.
+pub fn set_perf_program(program: BorrowedFd<'_>, event: OwnedFd) -> io::Result<OwnedFd> {
     let set_program = aya_obj::generated::PERF_EVENT_IOC_SET_BPF;
     // SAFETY: the request takes a descriptor by value.
     check(unsafe { libc::ioctl(event.as_raw_fd(), set_program as _, program.as_raw_fd()) }.into())?;

@@ -83,7 +83,7 @@ impl Kernel {
     /// Loads every program. Verifying them is most of overhear's start, so each gets a thread.
     pub fn load_programs(&mut self) -> Result<Uprobes, Error> {
         let maps = self.0.maps().filter_map(|(name, map)| Some((name, descriptor(map)?)));
-        let uprobes = Uprobes::new(OBJECT, maps)?;
+        let tls = uprobe::link(OBJECT, maps)?;
         let load = |program: &mut Program| match program {
             Program::RawTracePoint(program) => program.load(),
             Program::CgroupSkb(program) => program.load(),
@@ -92,11 +92,11 @@ impl Kernel {
         };
         thread::scope(|scope| {
             let loads: Vec<_> = self.0.programs_mut().map(|(_, it)| scope.spawn(move || load(it))).collect();
-            uprobes.warm_up().map_err(Error::refused("load the TLS program"))?;
+            let uprobes = Uprobes::load(tls)?;
             let loaded = loads.into_iter().try_for_each(|load| load.join().expect("loading does not panic"));
-            loaded.map_err(Error::refused("load a program"))
-        })?;
-        Ok(uprobes)
+            loaded.map_err(Error::refused("load a program"))?;
+            Ok(uprobes)
+        })
     }
 
     /// Panics if the object has no such map.

@@ -19,33 +19,53 @@ pub type Links = Vec<OwnedFd>;
 
 /// Any number of threads may use it at once.
 pub struct Uprobes {
-    instructions: Vec<bpf_insn>,
-    /// The perf event type, on kernels without a usable `uprobe_multi`.
-    pmu: Option<u32>,
-    /// Loaded at first use. For perf events there is one for each cookie, since Linux 5.10 has none.
-    programs: Mutex<HashMap<Option<u64>, Arc<OwnedFd>>>,
+    way: Way,
     closer: Closer,
 }
 
-impl Uprobes {
-    pub fn new<'a>(
-        object: &[u8],
-        maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
-    ) -> Result<Self, Error> {
-        let instructions = link(object, maps)?;
-        let pmu = if multi_works() { None } else { Some(permitted(pmu()?)?) };
-        let closer = Closer::new(pmu.is_none()).map_err(Error::io("start a thread"))?;
-        Ok(Self { instructions, pmu, programs: Mutex::default(), closer })
-    }
+/// How this kernel takes probes.
+enum Way {
+    Multi(OwnedFd),
+    /// Perf events of the type `pmu`.
+    Perf {
+        pmu: u32,
+        program: OwnedFd,
+    },
+    /// The same before Linux 5.15, which has no cookies. Each cookie gets a program, at first use.
+    PerfWithoutCookies {
+        pmu: u32,
+        programs: Programs,
+    },
+}
 
-    /// Loads now what every attach would have to.
-    pub fn warm_up(&self) -> io::Result<()> {
-        if self.pmu.is_none() { self.program(None).map(drop) } else { Ok(()) }
+struct Programs {
+    instructions: Vec<bpf_insn>,
+    by_cookie: Mutex<HashMap<u64, Arc<OwnedFd>>>,
+}
+
+impl Uprobes {
+    /// Loads the program that [`link`] gave.
+    pub fn load(instructions: Vec<bpf_insn>) -> Result<Self, Error> {
+        let way = if multi_works() {
+            Way::Multi(sys::load_uprobe(&instructions, true).map_err(Error::refused("load the TLS program"))?)
+        } else {
+            let pmu = permitted(pmu()?)?;
+            match sys::load_uprobe(&instructions, false) {
+                Ok(program) => Way::Perf { pmu, program },
+                Err(_) => Way::PerfWithoutCookies {
+                    pmu,
+                    programs: Programs { instructions, by_cookie: Mutex::default() },
+                },
+            }
+        };
+        let closer = Closer::new(matches!(way, Way::Multi(_))).map_err(Error::io("start a thread"))?;
+        Ok(Self { way, closer })
     }
 
     /// Loads now what attaching these sites would have to.
-    pub fn prepare<'a>(&self, sites: impl Iterator<Item = &'a Site>) -> io::Result<()> {
-        sites.filter(|_| self.pmu.is_some()).try_for_each(|site| self.program(Some(site.cookie())).map(drop))
+    pub fn prepare<'a>(&self, mut sites: impl Iterator<Item = &'a Site>) -> io::Result<()> {
+        let Way::PerfWithoutCookies { programs, .. } = &self.way else { return Ok(()) };
+        sites.try_for_each(|site| programs.get(site.cookie()).map(drop))
     }
 
     /// Probes all of the sites or none, in one process.
@@ -59,34 +79,40 @@ impl Uprobes {
             Probe::EnterRead | Probe::Received | Probe::AeadEnterOpen => 1,
             Probe::EnterWrite | Probe::Sent | Probe::AeadSeal => 2,
         });
-        let Some(pmu) = self.pmu else {
-            let (offsets, cookies): (Vec<_>, Vec<_>) =
-                sites.iter().map(|site| (site.offset, site.cookie())).unzip();
-            return Ok(vec![sys::link_uprobes(self.program(None)?.as_fd(), &path, &offsets, &cookies, pid)?]);
-        };
         let _pause = self.closer.pause();
-        let attach = |site: &Site| {
-            sys::perf_uprobe(self.program(Some(site.cookie()))?.as_fd(), pmu, &path, site.offset, pid)
-        };
-        sites.iter().map(attach).collect()
+        let event = |pmu: &u32, site: &Site| sys::perf_uprobe(*pmu, &path, site.offset, pid);
+        match &self.way {
+            Way::Multi(program) => {
+                let (offsets, cookies): (Vec<_>, Vec<_>) =
+                    sites.iter().map(|site| (site.offset, site.cookie())).unzip();
+                Ok(vec![sys::link_uprobes(program.as_fd(), &path, &offsets, &cookies, pid)?])
+            }
+            Way::Perf { pmu, program } => sites
+                .iter()
+                .map(|site| sys::link_perf_event(program.as_fd(), event(pmu, site)?, site.cookie()))
+                .collect(),
+            Way::PerfWithoutCookies { pmu, programs } => sites
+                .iter()
+                .map(|site| sys::set_perf_program(programs.get(site.cookie())?.as_fd(), event(pmu, site)?))
+                .collect(),
+        }
     }
 
     /// Returns at once, and calls `done` on another thread. `urgent` ones go first.
     pub fn detach(&self, links: Links, urgent: bool, done: impl FnOnce() + Send + 'static) {
         self.closer.close(links, urgent, Box::new(done));
     }
+}
 
-    fn program(&self, cookie: Option<u64>) -> io::Result<Arc<OwnedFd>> {
-        let programs = || self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = programs().get(&cookie) {
+impl Programs {
+    fn get(&self, cookie: u64) -> io::Result<Arc<OwnedFd>> {
+        let by_cookie = || self.by_cookie.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = by_cookie().get(&cookie) {
             return Ok(known.clone());
         }
         // Without the lock, which an attach of known sites needs meanwhile.
-        let program = match cookie {
-            Some(cookie) => with_cookie(&self.instructions, cookie)?,
-            None => sys::load_uprobe(&self.instructions, true)?,
-        };
-        Ok(programs().entry(cookie).or_insert(Arc::new(program)).clone())
+        let program = with_cookie(&self.instructions, cookie)?;
+        Ok(by_cookie().entry(cookie).or_insert(Arc::new(program)).clone())
     }
 }
 
@@ -98,7 +124,7 @@ pub fn pmu() -> Result<u32, Error> {
 
 /// Some kernels want `CAP_SYS_ADMIN` for these events. The trial names no file, so it can only fail.
 fn permitted(pmu: u32) -> Result<u32, Error> {
-    match sys::perf_uprobe(io::stdin().as_fd(), pmu, c"/", 0, std::process::id()) {
+    match sys::perf_uprobe(pmu, c"/", 0, std::process::id()) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             Err(Error::Privileges("CAP_SYS_ADMIN".to_owned()))
         }
@@ -107,7 +133,7 @@ fn permitted(pmu: u32) -> Result<u32, Error> {
 }
 
 /// The program's instructions, with its functions and the maps linked in.
-fn link<'a>(
+pub fn link<'a>(
     object: &[u8],
     maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
 ) -> Result<Vec<bpf_insn>, Error> {
