@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nix::unistd::Uid;
-use overhear_confine::place::Place;
+use overhear_confine::place::{OFlag, Place};
 
 use super::Findings;
 use crate::inspect::{FileId, path_of};
@@ -47,8 +47,9 @@ impl Cache {
 
     /// Opened for each use, since it may be deleted at any time.
     fn open(&self) -> Option<File> {
-        let place = Place::make_way(&self.folder.join("entry"), 0o700).ok()?;
-        let folder = place.folder().try_clone().ok()?;
+        let open = || Place::find(&self.folder)?.open(OFlag::O_DIRECTORY, 0);
+        let make = |_| Place::make_way(&self.folder.join("entry"), 0o700).and_then(|_| open());
+        let folder = open().or_else(make).ok()?;
         // Whoever can write an entry can make a probe crash a program.
         let facts = folder.metadata().ok()?;
         (facts.uid() == Uid::effective().as_raw() && facts.mode() & 0o022 == 0).then_some(folder)
