@@ -57,7 +57,10 @@ fn every_command_s_parser_is_confined() -> Result<()> {
             // Landlock hides even a file that anyone may read.
             let mut inside = Debugger::attach(parser.pid())?;
             let path = inside.put(victims.dir.path().join("open/file").as_os_str().as_bytes())?;
-            assert_eq!(inside.call(SYS_openat, &[AT_FDCWD.into(), path])?, -i64::from(EACCES));
+            let opened = inside.call(SYS_openat, &[AT_FDCWD.into(), path])?;
+            // SAFETY: with this flag it only returns Landlock's version.
+            let has_landlock = unsafe { syscall(SYS_landlock_create_ruleset, 0_usize, 0_usize, 1) } > 0;
+            assert_eq!(opened.min(0), if has_landlock { -i64::from(EACCES) } else { 0 });
         }
         Ok(())
     })
