@@ -3,7 +3,8 @@
 //! A search through `/proc/PID/fd` takes a reference to each file that it passes. A socket that the
 //! process closes at that moment stays open for a while, with its port and its epoll events.
 
-use aya_ebpf::macros::raw_tracepoint;
+use core::ffi::c_void;
+
 use aya_ebpf::programs::RawTracePointContext;
 use overhear_ebpf_common::Search;
 
@@ -11,8 +12,12 @@ use crate::kernel::Task;
 use crate::scope;
 
 /// Takes a pid, a socket's inode number and the first descriptor to look at. See [`Search`].
-#[raw_tracepoint]
-fn find_socket(context: RawTracePointContext) -> i32 {
+///
+/// It does without aya's attribute, which would throw the result away.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn find_socket(context: *mut c_void) -> i32 {
+    let context = RawTracePointContext::new(context);
     let Some(member) = scope::member(context.arg(0)) else { return Search::END };
     let inode: u64 = context.arg(1);
     let first: u32 = context.arg(2);

@@ -5,6 +5,21 @@ use std::process::Command;
 use overhear_tests::*;
 
 const BOUND_US: u64 = 300_000;
+/// Only a hello that waits for TCP's timer takes this long.
+const HELD_US: u64 = 190_000;
+
+#[test]
+fn a_hello_is_released_without_tcp_s_timer_whichever_descriptor_it_has() -> Result<()> {
+    let mock = echo_mock()?;
+    let script = r#"for number in $(seq 3 "$0"); do eval "exec $number</dev/null"; done; "$@"; "$@"; "$@""#;
+    for open in ["2", "100"] {
+        let seen = Observer::new()
+            .run(wrap(Command::new("bash").args(["-c", script, open]), &openssl_client(&mock, "")?))?;
+        assert_eq!(seen.spans.models().len(), 3);
+        assert!(handshakes(&seen.stdout).into_iter().min() < Some(HELD_US), "{}", seen.stdout);
+    }
+    Ok(())
+}
 
 #[test]
 fn a_stopped_prober_delays_a_handshake_by_less_than_the_bound() -> Result<()> {
@@ -13,12 +28,12 @@ fn a_stopped_prober_delays_a_handshake_by_less_than_the_bound() -> Result<()> {
     let mut held = Vec::new();
     for _ in 0..3 {
         let [first, second] = handshakes_while_stopped(&mock)?;
-        assert!(first > 150_000, "it was not held");
+        assert!(first > HELD_US, "it was not held");
         held.push([first, second]);
     }
     let quickest = |index: usize| held.iter().map(|pair| pair[index]).min().unwrap_or(u64::MAX);
     assert!(quickest(0) < BOUND_US, "{held:?}");
-    assert!(quickest(1) < 150_000, "once a hold has run out, nobody else waits for that prober: {held:?}");
+    assert!(quickest(1) < HELD_US, "once a hold has run out, nobody else waits for that prober: {held:?}");
     Ok(())
 }
 
@@ -48,7 +63,10 @@ fn handshakes_while_stopped(mock: &Mock) -> Result<[u64; 2]> {
     wait_until("the count", || {
         run.metrics().is_ok_and(|all| all.sum("overhear_late_attaches_total", &[]) == 2.0)
     })?;
-    let reports = run.finish()?.success()?.stdout;
+    handshakes(&run.finish()?.success()?.stdout).try_into().ok().context("no two reports")
+}
+
+fn handshakes(reports: &str) -> Vec<u64> {
     let time = |line: &str| serde_json::from_str::<Value>(line).ok()?["longest_handshake_us"].as_u64();
-    reports.lines().filter_map(time).collect::<Vec<_>>().try_into().ok().context("no two reports")
+    reports.lines().filter_map(time).collect()
 }
