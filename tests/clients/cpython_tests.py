@@ -4,6 +4,7 @@ Usage: cpython_tests.py MODULE [TEST]...
 Each result is a line "--- OUTCOME: TEST", as Go's tests print it. The last line is PASS or FAIL.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -31,7 +32,11 @@ def main() -> None:
     # A network namespace does not contain VSOCK.
     tests = [test for test in tests if "VSOCK" not in test.id() and (not named or test.id() in named)]
     outcomes = {test.id(): "PASS" for test in tests}
-    result = unittest.TextTestRunner().run(unittest.TestSuite(tests))
+    suite = unittest.TestSuite(tests)
+    # The tests ask for hundreds of full collections, and each would walk all that is loaded.
+    del tests
+    gc.freeze()
+    result = unittest.TextTestRunner().run(suite)
     for outcome, listed in [("SKIP", result.skipped), ("FAIL", result.failures + result.errors)]:
         for test, _ in listed:
             # A subtest counts for its test.

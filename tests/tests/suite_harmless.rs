@@ -69,6 +69,7 @@ struct Results {
     /// `PASS`, `FAIL` or `SKIP`, by the test's name.
     outcomes: BTreeMap<String, String>,
     observed_bytes: u64,
+    time: Duration,
     log: String,
 }
 
@@ -77,9 +78,11 @@ fn compare(tests: &Tests, least_passed: usize) -> Result<()> {
     let first = run_in_each_mode(tests, &BTreeSet::new())?;
     for (mode, results) in MODES.iter().zip(&first) {
         let [passed, failed, skipped] = ["PASS", "FAIL", "SKIP"].map(|outcome| results.count(outcome));
-        let bytes = results.observed_bytes;
-        println!("{mode:?}: {passed} passed, {failed} failed, {skipped} skipped; {bytes} bytes observed");
-        ensure!(*mode == Mode::Bare || bytes > 0, "{mode:?} observed nothing");
+        let Results { observed_bytes: bytes, time, .. } = results;
+        println!(
+            "{mode:?}: {passed} passed, {failed} failed, {skipped} skipped in {time:.0?}; {bytes} bytes observed"
+        );
+        ensure!(*mode == Mode::Bare || *bytes > 0, "{mode:?} observed nothing");
     }
     ensure!(first[0].count("PASS") >= least_passed, "too few tests pass bare:\n{}", first[0].log);
 
@@ -129,6 +132,7 @@ fn run(tests: &Tests, only: &BTreeSet<&str>, mode: Mode) -> Result<Results> {
     shell.args(["-c", SHELL, "sh"]).env("LOG", &log).current_dir(&folder);
     wrap(&mut shell, &tests.command(only, &mock));
 
+    let started = Instant::now();
     let observer = Observer::new().args(["--quiet"]).listen();
     let observed_bytes = match mode {
         Mode::Bare => run_to_end(&mut Process::start(&mut shell)?).map(|()| 0)?,
@@ -144,7 +148,7 @@ fn run(tests: &Tests, only: &BTreeSet<&str>, mode: Mode) -> Result<Results> {
             observed_bytes(session, &mock, Session::stop)?
         }
     };
-    Results::parse(String::from_utf8_lossy(&fs::read(log)?).into_owned(), observed_bytes)
+    Results::parse(String::from_utf8_lossy(&fs::read(log)?).into_owned(), observed_bytes, started.elapsed())
 }
 
 fn run_to_end(shell: &mut Process) -> Result<()> {
@@ -217,13 +221,13 @@ impl Tests {
 
 impl Results {
     /// A process that died halfway is an error at once, since its tests may well pass one by one.
-    fn parse(log: String, observed_bytes: u64) -> Result<Self> {
+    fn parse(log: String, observed_bytes: u64, time: Duration) -> Result<Self> {
         ensure!(log.lines().any(|line| matches!(line, "PASS" | "FAIL")), "the tests broke off:\n{log}");
         let outcome = |line: &str| {
             let (outcome, name) = line.trim_start().strip_prefix("--- ")?.split_once(": ")?;
             Some((name.split(' ').next()?.to_owned(), outcome.to_owned()))
         };
-        Ok(Self { outcomes: log.lines().filter_map(outcome).collect(), observed_bytes, log })
+        Ok(Self { outcomes: log.lines().filter_map(outcome).collect(), observed_bytes, time, log })
     }
 
     fn of(&self, name: &str) -> &str {
