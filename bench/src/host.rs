@@ -1,11 +1,14 @@
-//! What overhear costs apart from model calls: idling, starting, other traffic and other processes.
+//! What overhear costs apart from model calls: idling, starting, handshakes, other traffic and other processes.
 
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use overhear_tests::{CommandExt, Mock, Process, json, overhear, overhear_pids, wrap};
+use anyhow::{Context, Result};
+use overhear_tests::{
+    CommandExt, Mock, Process, Value, echo_mock, json, openssl_client, overhear, overhear_pids, wait_until,
+    wrap,
+};
 
 use crate::table::{Samples, print_head, print_row};
 use crate::{Args, usage};
@@ -16,8 +19,13 @@ type Case = fn(u32) -> Result<Figures>;
 #[derive(Default)]
 struct Figures(Vec<(String, Samples)>);
 
-const CASES: [(&str, Case); 4] =
-    [("host/idle", idle), ("host/start", start), ("host/outsider", outsider), ("host/download", download)];
+const CASES: [(&str, Case); 5] = [
+    ("host/idle", idle),
+    ("host/start", start),
+    ("host/handshake", handshake),
+    ("host/outsider", outsider),
+    ("host/download", download),
+];
 
 pub fn measure(args: &Args) -> Result<()> {
     for (index, (name, case)) in CASES.iter().filter(|case| args.selects(case.0)).enumerate() {
@@ -72,6 +80,40 @@ fn start(rounds: u32) -> Result<Figures> {
         figures.push("Added by `overhear run -- true`, ms", added);
         figures.push("`python3 -c pass`, ms", python);
         figures.push("Ratio", added / python);
+    }
+    Ok(figures)
+}
+
+/// The first handshake of a new process, which is held until that has its probes.
+fn handshake(rounds: u32) -> Result<Figures> {
+    let mock = echo_mock()?;
+    let client = openssl_client(&mock, "")?;
+    let start_shell = |mut outer: Command| {
+        let script = ["-c", r#"while read -r _; do "$@"; done"#, "-"];
+        Process::start(wrap(&mut outer, wrap(Command::new("sh").args(script), &client)))
+    };
+    let mut run = overhear();
+    run.args(["run", "--quiet", "--"]);
+    let mut shells =
+        [start_shell(Command::new("env"))?, start_shell(run)?, start_shell(Command::new("env"))?];
+    let mut watch =
+        Process::start(overhear().args(["watch", "--quiet", "--pid", &shells[2].pid().to_string()]))?;
+    watch.wait_for("watching")?;
+
+    let mut figures = Figures::default();
+    for done in 0..20 * rounds as usize {
+        let mut times = Vec::new();
+        for shell in &mut shells {
+            // Programs seldom start back to back, and the kernel is slower to attach after a pause.
+            sleep(Duration::from_millis(100));
+            shell.send_line("")?;
+            wait_until("a handshake", || shell.stdout().matches('\n').count() > done)?;
+            let report: Value = shell.stdout().lines().last().unwrap_or_default().parse()?;
+            times.push(report["longest_handshake_us"].as_f64().context("no time")? / 1e3);
+        }
+        figures.push("Unobserved, ms", times[0]);
+        figures.push("Added by `run`, ms", times[1] - times[0]);
+        figures.push("Added by `watch`, ms", times[2] - times[0]);
     }
     Ok(figures)
 }

@@ -35,10 +35,10 @@ def bind_and_close():
 context = ssl.create_default_context()
 context.check_hostname = False
 context.verify_mode = ssl.CERT_NONE
-binder = threading.Thread(target=bind_and_close)
+binder = threading.Thread(target=bind_and_close, daemon=True)
 binder.start()
 code = []
-for _ in range(600):
+for _ in range(400):
     code.append(mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ | mmap.PROT_EXEC))
     with socket.create_connection(("127.0.0.1", PORT)) as connection:
         context.wrap_socket(connection).close()

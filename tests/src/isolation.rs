@@ -19,7 +19,7 @@ pub struct Cgroup {
     dir: TempDir,
 }
 
-/// A copy of the system's libssl that no other program maps, so a test may probe it for every process.
+/// A copy of the system's libssl that no other program maps, so a test may change it and count its breakpoints.
 pub struct PrivateLibssl {
     dir: TempDir,
 }

@@ -18,24 +18,17 @@ fn five_containers_on_one_layer_give_each_call_once() -> Result<()> {
         let ids: Vec<_> =
             (1..=5).map(|number| format!("{:032x}{number:032x}", mock.address().port())).collect();
         let watch = Observer::new().listen().watch(["--cgroup".as_ref(), scope.path()])?;
-        let late = || anyhow::Ok(watch.metrics()?.sum("overhear_late_attaches_total", &[]));
 
-        // The first has ended before the others start, so they use the probes that it left.
-        let mut first = Process::start(&mut container(&mock, &layer, &scope, &ids[0], &["--stepwise"])?)?;
-        first.send_line("")?;
-        wait_until("its probes", || {
-            late().is_ok_and(|late| late > 0.0) || watch.spans().is_ok_and(|spans| !spans.models().is_empty())
-        })?;
-        first.send_line(&"\n".repeat(CALLS - 1))?;
-        first.wait()?.success()?;
+        // One alone, for which every file is new, and then the others together.
+        container(&mock, &layer, &scope, &ids[0])?.read()?;
         let mut others = Vec::new();
         for id in &ids[1..] {
-            others.push(Process::start(&mut container(&mock, &layer, &scope, id, &[])?)?);
+            others.push(Process::start(&mut container(&mock, &layer, &scope, id)?)?);
         }
         for mut other in others {
             other.wait()?.success()?;
         }
-        container(&mock, &layer, &elsewhere, &"e".repeat(64), &[])?.read()?;
+        container(&mock, &layer, &elsewhere, &"e".repeat(64))?.read()?;
 
         for cgroup in [&scope, &elsewhere] {
             // runc leaves these parents behind in the version 1 hierarchies.
@@ -43,8 +36,7 @@ fn five_containers_on_one_layer_give_each_call_once() -> Result<()> {
             let twins = fs::read_dir("/sys/fs/cgroup")?.flatten().map(|root| root.path().join(inner));
             twins.filter(|twin| twin != cgroup.path()).for_each(|twin| drop(fs::remove_dir(twin)));
         }
-        watch.wait_for_models(4 * CALLS)?;
-        let late = late()?;
+        assert_eq!(watch.metrics()?.sum("overhear_late_attaches_total", &[]), 0.0);
         let spans = watch.stop()?.spans;
         let calls_of = |id: &str| {
             let own: Vec<_> =
@@ -52,11 +44,8 @@ fn five_containers_on_one_layer_give_each_call_once() -> Result<()> {
             assert!(own.iter().all(|span| span.resource["container.id"] == id));
             own.iter().filter(|span| span["gen_ai.usage.output_tokens"].is_u64()).count()
         };
-        assert_eq!(ids[1..].iter().map(|id| calls_of(id)).collect::<Vec<_>>(), [CALLS; 4]);
+        assert_eq!(ids.iter().map(|id| calls_of(id)).collect::<Vec<_>>(), [CALLS; 5]);
         assert_eq!(calls_of(&"e".repeat(64)), 0, "it is out of scope");
-        let first = calls_of(&ids[0]);
-        assert!(first == CALLS || first < CALLS && late >= 1.0, "{first} calls and {late} late attaches");
-        assert!(late <= 1.0, "only the first container's one connection can be late, not {late}");
         Ok(())
     })
 }
@@ -91,7 +80,7 @@ fn image(mock: &Mock, folder: &Path) -> Result<PathBuf> {
 }
 
 /// Runs the client on an overlay of its own, asking for a model that is named as the container is.
-fn container(mock: &Mock, layer: &Path, parent: &Cgroup, id: &str, flags: &[&str]) -> Result<Command> {
+fn container(mock: &Mock, layer: &Path, parent: &Cgroup, id: &str) -> Result<Command> {
     let bundle = layer.with_file_name(id);
     for name in ["upper", "work", "rootfs"] {
         fs::create_dir_all(bundle.join(name))?;
@@ -103,7 +92,7 @@ fn container(mock: &Mock, layer: &Path, parent: &Cgroup, id: &str, flags: &[&str
         .read()?;
     let environment: Vec<_> = mock.env().iter().map(|(name, value)| format!("{name}={value}")).collect();
     let (client, calls) = (openssl_client_path()?.display().to_string(), CALLS.to_string());
-    let arguments = [&[&client, "--model", id, "--calls", &calls], flags].concat();
+    let arguments = [&client, "--model", id, "--calls", &calls];
     let cgroup =
         Path::new("/").join(parent.path().strip_prefix(unified()?)?).join(format!("docker-{id}.scope"));
     let config = json!({

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use overhear_hooks::{Arch, Stack, analyse, analyse_for};
 use overhear_tests::*;
@@ -69,7 +70,7 @@ fn arm64_sites_are_in_the_right_functions() -> Result<()> {
     Ok(())
 }
 
-/// Compares CPU times within one run. Give it a release build, by `OVERHEAR_BIN`.
+/// Compares times within one run. Give it a release build, by `OVERHEAR_BIN`.
 #[test]
 fn the_largest_clients_take_less_than_two_checksums() -> Result<()> {
     let codex =
@@ -78,8 +79,8 @@ fn the_largest_clients_take_less_than_two_checksums() -> Result<()> {
     for program in [codex, claude] {
         in_private_mounts(|| {
             Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755", "none", "/var/cache"]).run()?;
-            let checksum = cpu_seconds(Command::new("sha256sum").arg(&program))?;
-            let doctor = || cpu_seconds(overhear().args(["doctor", "--exe"]).arg(&program));
+            let checksum = seconds(Command::new("sha256sum").arg(&program))?;
+            let doctor = || seconds(overhear().args(["doctor", "--exe"]).arg(&program));
             let (first, cached) = (doctor()?, doctor()?);
             println!("{}: sha256sum {checksum} s, analysis {first} s, cached {cached} s", program.display());
             assert!(first < 2.0 * checksum && cached < checksum / 4.0);
@@ -117,8 +118,9 @@ fn arm64_functions(path: &Path) -> Result<Vec<String>> {
     Ok(found)
 }
 
-fn cpu_seconds(command: &Command) -> Result<f64> {
-    let mut shell = Command::new("bash");
-    shell.args(["-c", r#"TIMEFORMAT='%U %S'; { time "$@" >/dev/null; } 2>&1"#, "bash"]);
-    wrap(&mut shell, command).read()?.split_whitespace().map(|time| Ok(time.parse::<f64>()?)).sum()
+/// By the clock, since the analysis runs in a grandchild, whose CPU time nobody collects.
+fn seconds(command: &mut Command) -> Result<f64> {
+    let started = Instant::now();
+    command.read()?;
+    Ok(started.elapsed().as_secs_f64())
 }

@@ -29,7 +29,7 @@ fn all_tests_on(kernel: Kernel, other_guest: &str) -> Result<()> {
 fn watch_all() -> Result<()> {
     let (mock, receiver) = (echo_mock()?, Receiver::start()?);
     let mut earlier = ready(&mut openssl_client(&mock, "--stepwise --calls 2 --model earlier")?)?;
-    // Under --all, a file gets probes once a process that maps it has a socket.
+    // Its connection is older than `watch`.
     step(&mut earlier, 1)?;
     let watch = Observer::new().args(["--otlp", &receiver.url()]).watch(["--all"])?;
     step(&mut earlier, 2)?;

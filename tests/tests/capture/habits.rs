@@ -46,20 +46,13 @@ fn run_sees_the_first_call_of_each_library_loaded_late() -> Result<()> {
 }
 
 #[test]
-fn watch_finds_a_library_loaded_late() -> Result<()> {
+fn watch_sees_the_first_call_of_a_library_loaded_late() -> Result<()> {
     let (mock, library) = (Mock::start(json!([]))?, PrivateLibssl::new()?);
     let mut client = ready(&mut system_python(&mock, "late_library.py"))?;
     let watch = Observer::new().watch(["--pid", &client.pid().to_string()])?;
-    // `watch` holds no process, so the first calls may be missed.
-    let mut calls = 0;
-    while watch.spans()?.is_empty() {
-        calls += 1;
-        assert!(calls < 5000, "the library never got probes");
-        client.send_line(&library.path().to_string_lossy())?;
-        client.wait_for(&format!("answer {calls}."))?;
-    }
-    let last = mock.ledger().calls.pop().context("no call")?;
-    assert!(watch.stop()?.spans.iter().any(|span| span.difference(&last).is_none()));
+    client.send_line(&library.path().to_string_lossy())?;
+    client.wait_for("answer 1.")?;
+    watch.stop()?.spans.assert_matches(&mock.ledger());
     Ok(())
 }
 

@@ -66,13 +66,19 @@ fn watch_cgroup() -> Result<()> {
     let watch = Observer::new().listen().watch(["--cgroup".as_ref(), cgroup.path()])?;
     step(&mut outside, 1)?;
     step(&mut inside, 1)?;
+    assert_eq!(breakpoints(outside.pid(), &library.path())?, 0);
+    let all = breakpoints(inside.pid(), &library.path())?;
 
-    // The file keeps its probes for a new process, here in a cgroup made later.
+    // A process is moved, with its connection, into a cgroup made later.
     let nested = cgroup.path().join("nested");
     fs::create_dir(&nested)?;
     let mut newcomer = ready(&mut client(&mock, &library, "inside")?)?;
-    fs::write(nested.join("cgroup.procs"), newcomer.pid().to_string())?;
     step(&mut newcomer, 1)?;
+    fs::write(nested.join("cgroup.procs"), newcomer.pid().to_string())?;
+    wait_until("its probes", || {
+        breakpoints(newcomer.pid(), &library.path()).is_ok_and(|count| count == all)
+    })?;
+    step(&mut newcomer, 2)?;
     only_inside(&watch, 2)?;
 
     fs::write(cgroup.path().with_file_name("cgroup.procs"), inside.pid().to_string())?;

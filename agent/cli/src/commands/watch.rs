@@ -35,7 +35,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
         "watch needs a scope: give --pid, --cgroup, --container, --exe, --namespace, --selector, \
          --all-namespaces or --all"
     );
-    // Rules would turn a scope of pids into one that probes files for every process.
+    // With rules, a scope of pids would not end when its processes have.
     let is_ruled = kube.has_scope() || scope.all || !scope.cgroups.is_empty() || !scope.containers.is_empty();
     let tracker = kube.is_on().then(|| Tracker::new(kube.clone(), wider(&scope)));
     scope.rules = tracker.as_ref().filter(|_| is_ruled).map(pods::rules);
