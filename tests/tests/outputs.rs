@@ -105,7 +105,9 @@ fn a_link_that_comes_and_goes_is_never_followed() -> Result<()> {
             let [a, b] = ["shared/a", "shared/b"].map(|name| scene.path(name));
             while !done.load(Relaxed)
                 && renameat2(AT_FDCWD, &a, AT_FDCWD, &b, RenameFlags::RENAME_EXCHANGE).is_ok()
-            {}
+            {
+                std::hint::spin_loop();
+            }
         });
         let written =
             (0..60).filter(|_| scene.overhear(WRITERS[0]).arg("shared/a/file").read().is_ok()).count();
@@ -165,6 +167,7 @@ fn a_fifo_that_nobody_reads_holds_up_neither_the_end_nor_another_output() -> Res
         let (mock, receiver) = (echo_mock()?, Receiver::start()?);
         let ended = scene.observe("watch", &["--out", fifo, "--otlp", &receiver.url()], &mock, 200)?;
         assert!(ended.stderr.contains("did not reach the --out file"), "{}", ended.stderr);
+        assert_eq!(ended.stderr.matches("warning").count(), 1, "{}", ended.stderr);
         receiver.spans()?.assert_matches(&mock.ledger());
     }
     Ok(())

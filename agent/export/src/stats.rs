@@ -69,6 +69,8 @@ pub struct Output {
 struct State {
     failing: bool,
     cause: String,
+    /// Its losses were reported at the end, so what fails while overhear exits is no news.
+    is_reported: bool,
     warned_of_drops: Option<Instant>,
 }
 
@@ -113,7 +115,7 @@ impl Output {
         self.failures.add(1);
         let mut state = lock(&self.state);
         cause.clone_into(&mut state.cause);
-        if !std::mem::replace(&mut state.failing, true) {
+        if !std::mem::replace(&mut state.failing, true) && !state.is_reported {
             tracing::warn!("cannot deliver {}s to {}: {cause}; retrying", self.unit, self.target);
         }
     }
@@ -138,7 +140,8 @@ impl Output {
 
     fn loss(&self) -> Option<String> {
         let lost = self.dropped.get() + self.queued() as u64;
-        let state = lock(&self.state);
+        let mut state = lock(&self.state);
+        state.is_reported = true;
         let cause = if state.cause.is_empty() { "out of time" } else { &state.cause };
         (lost > 0).then(|| format!("{} did not reach {} ({cause})", counted(lost, self.unit), self.target))
     }
