@@ -46,7 +46,11 @@ fn binary(program: &Path, interpreters: usize) -> Result<PathBuf> {
     let in_path = is_name.then(|| search(env::split_paths(&env::var_os("PATH")?), program)).flatten();
     let path = fs::canonicalize(in_path.as_deref().unwrap_or(program));
     let path = path.with_context(|| format!("cannot find {program:?}"))?;
-    ensure!(path.is_file(), "{program:?} is not a file");
+    // Files such as /proc/kmsg have no size, and reading one can block or take its content.
+    ensure!(
+        path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0),
+        "{program:?} is not a file, or is empty"
+    );
     let mut head = Vec::new();
     let read = File::open(&path).and_then(|file| file.take(256).read_to_end(&mut head));
     read.with_context(|| format!("cannot read {program:?}"))?;
