@@ -8,7 +8,8 @@ use std::{io, thread};
 use super::Links;
 
 pub struct Closer {
-    jobs: Sender<Job>,
+    /// To the thread that closes them in turn, if they cannot close in parallel.
+    queue: Option<Sender<Job>>,
     /// Closing a perf event holds a lock of the kernel's that opening one needs.
     attaching: Arc<RwLock<()>>,
 }
@@ -23,18 +24,23 @@ struct Job {
 impl Closer {
     /// `uprobe_multi` links can close in `parallel`, where one grace period serves all. Perf events cannot.
     pub fn new(parallel: bool) -> io::Result<Self> {
-        let (jobs, queue) = channel::<Job>();
         let attaching = Arc::<RwLock<()>>::default();
+        if parallel {
+            return Ok(Self { queue: None, attaching });
+        }
+        let (queue, jobs) = channel();
         let turn = attaching.clone();
-        thread::Builder::new().name("closer".to_owned()).spawn(move || match parallel {
-            true => queue.into_iter().for_each(|job| drop(thread::Builder::new().spawn(|| drop(job)))),
-            false => close_in_turn(&queue, &turn),
-        })?;
-        Ok(Self { jobs, attaching })
+        thread::Builder::new().name("closer".to_owned()).spawn(move || close_in_turn(&jobs, &turn))?;
+        Ok(Self { queue: Some(queue), attaching })
     }
 
+    /// If no thread can be had, this one closes them and calls `done`.
     pub fn close(&self, links: Links, urgent: bool, done: Box<dyn FnOnce() + Send>) {
-        let _ = self.jobs.send(Job { links, urgent, done: Some(done) });
+        let job = Job { links, urgent, done: Some(done) };
+        match &self.queue {
+            Some(queue) => drop(queue.send(job)),
+            None => drop(thread::Builder::new().spawn(|| drop(job))),
+        }
     }
 
     /// No close of a perf event begins while the result lives.

@@ -98,7 +98,7 @@ impl Uprobes {
         }
     }
 
-    /// Returns at once, and calls `done` on another thread. `urgent` ones go first.
+    /// Returns at once, and calls `done` when they have gone. `urgent` ones go first.
     pub fn detach(&self, links: Links, urgent: bool, done: impl FnOnce() + Send + 'static) {
         self.closer.close(links, urgent, Box::new(done));
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{self, Receiver};
 use std::{io, thread};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -15,20 +15,22 @@ use crate::channel::{Channel, Request, Sender};
 use crate::inspect::{FileId, TcpState};
 use crate::settings::CgroupRule;
 
-/// When it is full, senders wait. So a parsing side that floods us costs no memory.
-const CAPACITY: usize = 256;
-
 pub enum Message {
-    Request(Request),
+    Request(Request, Turn),
     /// The parsing side has closed its socket, or sent what is no request.
     PeerGone,
-    /// With the means to confirm them.
-    Rules(Vec<CgroupRule>, Sender),
+    Rules(Vec<CgroupRule>, Turn),
     Process(Target, Event<Attached>),
     Analysed(FileId, io::Result<Findings>),
     /// The TCP sockets that a process had when it was taken in.
     Sockets(Target, Vec<(u64, TcpState)>),
     FileWritten,
+}
+
+/// Comes with a line from another process, whose next line is read once this is dropped.
+pub struct Turn {
+    pub sender: Sender,
+    _handled: mpsc::Sender<()>,
 }
 
 pub struct Inbox {
@@ -38,21 +40,21 @@ pub struct Inbox {
 
 #[derive(Clone)]
 pub struct Address {
-    queue: SyncSender<Message>,
+    queue: mpsc::Sender<Message>,
     bell: Arc<EventFd>,
 }
 
 impl Inbox {
     pub fn new() -> io::Result<Self> {
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        let (queue, messages) = sync_channel(CAPACITY);
+        let (queue, messages) = mpsc::channel();
         Ok(Self { messages, address: Address { queue, bell } })
     }
 
     /// What has come so far. The descriptor is readable again when there is more.
     pub fn take(&self) -> Vec<Message> {
         let _ = self.address.bell.read();
-        self.messages.try_iter().take(CAPACITY).collect()
+        self.messages.try_iter().collect()
     }
 }
 
@@ -63,26 +65,26 @@ impl AsFd for Inbox {
 }
 
 impl Address {
-    /// Never call it on the main thread, which would wait for itself.
     pub fn send(&self, message: Message) {
         let _ = self.queue.send(message);
         let _ = self.bell.write(1);
     }
 
     /// Passes on each line of a channel, and then `last`.
-    pub fn forward<T: DeserializeOwned>(
+    ///
+    /// It reads a line only once the one before is handled, so a side that floods us costs no memory.
+    pub fn forward<T: DeserializeOwned + 'static>(
         &self,
         mut channel: Channel,
-        wrap: fn(T, &Sender) -> Message,
+        wrap: fn(T, Turn) -> Message,
         last: Option<Message>,
-    ) -> io::Result<()>
-    where
-        T: 'static,
-    {
+    ) -> io::Result<()> {
         let address = self.clone();
         let pass_on = move || {
             while let Ok(line) = channel.receive() {
-                address.send(wrap(line, &channel.sender));
+                let (_handled, wait) = mpsc::channel();
+                address.send(wrap(line, Turn { sender: channel.sender.clone(), _handled }));
+                let _ = wait.recv();
             }
             last.into_iter().for_each(|last| address.send(last));
         };

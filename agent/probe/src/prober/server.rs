@@ -149,9 +149,9 @@ impl Server {
     /// Takes in the processes that were there first, and serves until the parsing side is gone.
     pub fn run(mut self, scope: &Scope, requests: Channel, rules: Option<Channel>) -> io::Result<()> {
         let address = &self.inbox.address;
-        address.forward(requests, |request, _| Message::Request(request), Some(Message::PeerGone))?;
+        address.forward(requests, Message::Request, Some(Message::PeerGone))?;
         if let Some(rules) = rules {
-            address.forward(rules, |rules, sender| Message::Rules(rules, sender.clone()), None)?;
+            address.forward(rules, Message::Rules, None)?;
         }
         if self.stage != Stage::AwaitingCommand {
             self.favour_reader();
@@ -196,11 +196,11 @@ impl Server {
         for message in messages {
             match message {
                 Message::PeerGone => return false,
-                Message::Request(request) => self.request(request),
-                Message::Rules(rules, sender) => {
+                Message::Request(request, _turn) => self.request(request),
+                Message::Rules(rules, turn) => {
                     self.finder.set_rules(rules);
                     self.apply_rules(false);
-                    sender.send(&Reply::Done);
+                    turn.sender.send(&Reply::Done);
                 }
                 Message::Process(target, event) => self.tell(target, event),
                 Message::Analysed(file, result) => {
