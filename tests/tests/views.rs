@@ -100,6 +100,13 @@ fn markup_and_escapes_stay_text() -> Result<()> {
     let spelled = format!(r"\u{{1b}}[2J\u{{9b}}\u{{202e}}{markup}");
     let mock = Mock::start(json!([{"when": {"results": 0}, "reply": {"tool_calls": [{"name": hostile}]}}]))?;
     let seen = observe_agent(&mock, &hostile, &[&hostile])?;
+    // Such a tool name is not exported, but a file from another version or program can have one.
+    let escaped = json!(hostile).to_string();
+    let name = format!(r#""stringValue":{escaped}"#);
+    fs::write(
+        &seen.file,
+        fs::read_to_string(&seen.file)?.replace(r#""stringValue":"[REDACTED:name]""#, &name),
+    )?;
 
     let mut outputs = vec![seen.stderr.clone()];
     for flags in [&[][..], &["--json"], &["--as-case"]] {
