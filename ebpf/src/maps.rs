@@ -12,7 +12,10 @@ use overhear_ebpf_common::{
 };
 
 /// Grows as it fills, so that an idle overhear is small and starts at once.
-pub type Table<K, V, const MAX: usize> = HashMap<K, V, MAX, { BPF_F_NO_PREALLOC as usize }>;
+type Growing<K, V, const MAX: usize> = HashMap<K, V, MAX, { BPF_F_NO_PREALLOC as usize }>;
+/// For tracing programs. Before Linux 6.1, a growing one can deadlock them, and the kernel logs a warning.
+type Table<K, V, const MAX: usize> =
+    HashMap<K, V, MAX, { if cfg!(feature = "preallocated") { 0 } else { BPF_F_NO_PREALLOC as usize } }>;
 type Shared<T, const LEN: usize> = Array<T, LEN, { BPF_F_MMAPABLE as usize }>;
 
 // The loader sets the sizes that are 1 here.
@@ -25,7 +28,7 @@ pub static MEMBERS: Table<u32, Member, 65_536> = Table::new();
 #[btf_map]
 pub static CGROUPS: Table<Cgroup, u32, 8192> = Table::new();
 #[btf_map]
-pub static SCANS: Table<u64, Scan, 65_536> = Table::new();
+pub static SCANS: Growing<u64, Scan, 65_536> = Growing::new();
 #[btf_map]
 pub static STREAMS: Table<Object, Stream, 1> = Table::new();
 #[btf_map]
@@ -36,7 +39,7 @@ pub static CIPHERS: Table<Object, Cipher, 65_536> = Table::new();
 pub static STDIO: Table<u32, Stdio, 4096> = Table::new();
 /// By inode number, the sockets that a process had before it became a member, until their next packet.
 #[btf_map]
-pub static ADOPTED: Table<u64, Socket, 262_144> = Table::new();
+pub static ADOPTED: Growing<u64, Socket, 262_144> = Growing::new();
 #[btf_map]
 pub static SKIPS: Shared<SkipSlot, { SkipSlot::COUNT }> = Shared::new();
 #[btf_map]
@@ -82,7 +85,10 @@ pub const fn zeroed<T: Copy>() -> T {
     unsafe { core::mem::zeroed() }
 }
 
-pub fn entry<K, V, const MAX: usize>(table: &Table<K, V, MAX>, key: &K) -> Option<&'static mut V> {
+pub fn entry<K, V, const MAX: usize, const FLAGS: usize>(
+    table: &HashMap<K, V, MAX, FLAGS>,
+    key: &K,
+) -> Option<&'static mut V> {
     // SAFETY: the kernel keeps a map's value in place until the program ends.
     table.get_ptr_mut(key).map(|value| unsafe { &mut *value })
 }

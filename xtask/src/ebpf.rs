@@ -32,7 +32,9 @@ pub fn main(Args { check }: Args) -> Result<()> {
     remaps.extend(fs::read_dir(registry)?.flatten().map(|index| (index.path(), "crates")));
     remaps.sort();
 
-    for arch in ["x86_64", "aarch64"] {
+    let builds =
+        ["x86_64", "aarch64"].into_iter().flat_map(|arch| [(arch, None), (arch, Some("preallocated"))]);
+    for (arch, feature) in builds {
         let target_dir = project_dir().join("target/ebpf");
         let mut flags = vec![
             format!("--cfg=bpf_target_arch=\"{arch}\""),
@@ -50,6 +52,7 @@ pub fn main(Args { check }: Args) -> Result<()> {
                 "-Zbuild-std=core",
             ]);
             cargo.args(["--target", TARGET, "--target-dir"]).arg(&target_dir);
+            cargo.args(feature.map(|feature| format!("--features={feature}")));
             cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &library);
             cargo
                 .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker)
@@ -58,7 +61,10 @@ pub fn main(Args { check }: Args) -> Result<()> {
         };
         cargo("build").run()?;
         let built = strip(&fs::read(target_dir.join(TARGET).join("release/overhear-ebpf"))?)?;
-        let object = root.join(format!("objects/{arch}.o"));
+        let object = root.join(match feature {
+            Some(feature) => format!("objects/{arch}-{feature}.o"),
+            None => format!("objects/{arch}.o"),
+        });
         if check {
             ensure!(fs::read(&object)? == built, "{} is stale: run `cargo xtask ebpf`", object.display());
             cargo("clippy").args(["--", "--deny", "warnings"]).run()?;

@@ -27,9 +27,15 @@ use crate::shared::Counters;
 use crate::{Error, mounts, sys};
 
 #[cfg(target_arch = "x86_64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/objects/x86_64.o");
+static OBJECTS: [&[u8]; 2] = [
+    aya::include_bytes_aligned!("../../../../ebpf/objects/x86_64.o"),
+    aya::include_bytes_aligned!("../../../../ebpf/objects/x86_64-preallocated.o"),
+];
 #[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/objects/aarch64.o");
+static OBJECTS: [&[u8]; 2] = [
+    aya::include_bytes_aligned!("../../../../ebpf/objects/aarch64.o"),
+    aya::include_bytes_aligned!("../../../../ebpf/objects/aarch64-preallocated.o"),
+];
 
 /// Dropping it detaches everything that it attached.
 pub struct Kernel(Ebpf);
@@ -45,6 +51,16 @@ fn check_version() -> Result<(), Error> {
     match KernelVersion::current() {
         Ok(version) if version < KernelVersion::new(5, 10, 0) => Err(Error::OldKernel(version.to_string())),
         _ => Ok(()),
+    }
+}
+
+/// Before Linux 6.1, tracing programs are safe only with tables that are allocated beforehand.
+fn object() -> &'static [u8] {
+    let [growing, preallocated] = OBJECTS;
+    if KernelVersion::current().is_ok_and(|it| it < KernelVersion::new(6, 1, 0)) {
+        preallocated
+    } else {
+        growing
     }
 }
 
@@ -76,14 +92,14 @@ impl Kernel {
             .map_max_entries("RECORDS", setup.ring_size)
             .map_max_entries("STREAMS", setup.connections)
             .map_max_entries("CALLS", setup.connections)
-            .load(OBJECT);
+            .load(object());
         ebpf.map(Self).map_err(Error::refused("make overhear's maps"))
     }
 
     /// Loads every program. Verifying them is most of overhear's start, so each gets a thread.
     pub fn load_programs(&mut self) -> Result<Uprobes, Error> {
         let maps = self.0.maps().filter_map(|(name, map)| Some((name, descriptor(map)?)));
-        let tls = uprobe::link(OBJECT, maps)?;
+        let tls = uprobe::link(object(), maps)?;
         let load = |program: &mut Program| match program {
             Program::RawTracePoint(program) => program.load(),
             Program::CgroupSkb(program) => program.load(),
