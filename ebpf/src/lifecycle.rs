@@ -42,7 +42,12 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
 fn sched_process_exit(_: RawTracePointContext) -> i32 {
     let task = Task::current();
     let pid = task.pid();
-    if let Some(member) = entry(&MEMBERS, &pid) {
+    let Some(member) = entry(&MEMBERS, &pid) else { return 0 };
+    if member.reason == Member::EXCLUDED {
+        if task.live_threads() == 0 {
+            let _ = MEMBERS.remove(pid);
+        }
+    } else {
         let thread = tls::thread(member);
         let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
         if task.live_threads() == 0 {

@@ -39,7 +39,7 @@ pub static CIPHERS: Table<Object, Cipher, 65_536> = Table::new();
 pub static STDIO: Table<u32, Stdio, 4096> = Table::new();
 /// By inode number, the sockets that a process had before it became a member, until their next packet.
 #[btf_map]
-pub static ADOPTED: Growing<u64, Socket, 262_144> = Growing::new();
+pub static ADOPTED: Growing<u64, Socket, 65_536> = Growing::new();
 #[btf_map]
 pub static SKIPS: Shared<SkipSlot, { SkipSlot::COUNT }> = Shared::new();
 #[btf_map]

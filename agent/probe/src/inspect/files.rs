@@ -45,8 +45,32 @@ pub(crate) struct Inode {
 
 /// Each file that the process has mapped as code, once. Those that cannot be opened are errors.
 pub fn code_files(pid: u32) -> io::Result<Vec<io::Result<CodeFile>>> {
-    let maps = read(pid, "maps")?;
-    Ok(code_in(&maps).into_values().map(|(mapping, mapped)| mapping.open(pid, mapped)).collect())
+    Ok(Maps::read(pid)?.open(|_| true).collect())
+}
+
+/// Whether a file's name suggests a TLS library. That only decides what comes first.
+pub(crate) fn suggests_tls(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains("ssl") || name.contains("tls")
+}
+
+/// What a process had mapped at one moment.
+pub(crate) struct Maps {
+    pid: u32,
+    text: String,
+}
+
+impl Maps {
+    pub fn read(pid: u32) -> io::Result<Self> {
+        Ok(Self { pid, text: read(pid, "maps")? })
+    }
+
+    /// Opens the files with code whose paths are `wanted`.
+    pub fn open(&self, wanted: impl Fn(&Path) -> bool) -> impl Iterator<Item = io::Result<CodeFile>> {
+        let files =
+            code_in(&self.text).into_values().filter(move |(mapping, _)| wanted(Path::new(mapping.path)));
+        files.map(|(mapping, mapped)| mapping.open(self.pid, mapped))
+    }
 }
 
 impl CodeFile {

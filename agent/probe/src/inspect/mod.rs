@@ -10,8 +10,8 @@ use std::{fs, io};
 
 pub(crate) use self::connections::{TcpState, TcpTables};
 pub use self::describe::describe;
-pub(crate) use self::files::Inode;
 pub use self::files::{CodeFile, FileId, code_files};
+pub(crate) use self::files::{Inode, Maps, suggests_tls};
 pub use crate::kernel::check as check_kernel;
 
 /// The processes that are visible now.

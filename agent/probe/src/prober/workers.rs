@@ -16,7 +16,7 @@ use super::inbox::{Address, Message};
 use super::probing::{Event, Probes, Target};
 use crate::analysis::{Analyst, Findings, Haste};
 use crate::clock;
-use crate::inspect::{self, CodeFile, FileId, TcpTables};
+use crate::inspect::{self, CodeFile, FileId, Maps, TcpTables, suggests_tls};
 use crate::kernel::{Links, Uprobes};
 
 type Job = Box<dyn FnOnce(&Tools) + Send>;
@@ -84,7 +84,17 @@ impl Workers {
     }
 
     pub fn scan(&self, target: Target) {
-        self.now(move |tools| tools.tell(target, Event::Scanned(inspect::code_files(target.pid))));
+        self.now(move |tools| {
+            let files = Maps::read(target.pid).map(|maps| {
+                // Their probes can be attached while the others are opened, of which there may be hundreds.
+                let likely: Vec<_> = maps.open(suggests_tls).flatten().collect();
+                if !likely.is_empty() {
+                    tools.tell(target, Event::Glimpsed(likely));
+                }
+                maps.open(|_| true).collect()
+            });
+            tools.tell(target, Event::Scanned(files));
+        });
     }
 
     /// Call [`Self::cancel`] once it is answered, too.

@@ -1,5 +1,6 @@
 //! Which files are analysed when. Each process has turns of its own, so none waits for another's files.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use super::{Action, Actions};
 use crate::analysis::{Findings, Haste};
-use crate::inspect::{CodeFile, FileId};
+use crate::inspect::{CodeFile, FileId, suggests_tls};
 
 /// How long a failure stands. It may have been the machine's and not the file's.
 const FAILURE_LASTS: Duration = Duration::from_secs(30);
@@ -50,10 +51,7 @@ impl Analyses {
     /// Replaces the files that a process waits for.
     pub fn want(&mut self, process: u64, mut files: Vec<Arc<CodeFile>>, haste: Haste) {
         // Likely TLS libraries first and then small files, so that a hold which runs out has had the most use.
-        files.sort_by_cached_key(|file| {
-            let name = file.path.file_name().unwrap_or_default().to_string_lossy();
-            std::cmp::Reverse((!name.contains("ssl") && !name.contains("tls"), file.id.size))
-        });
+        files.sort_by_cached_key(|file| (suggests_tls(&file.path), Reverse(file.id.size)));
         self.queues.insert(process, Queue { files, haste });
     }
 

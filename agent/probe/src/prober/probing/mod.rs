@@ -68,6 +68,8 @@ pub enum Event<P> {
     Departed { unread: bool, lives: bool },
     /// The answer to [`Action::Survey`].
     Surveyed(Vec<CodeFile>, Haste),
+    /// Some of the files that the answer to [`Action::Scan`] will have.
+    Glimpsed(Vec<CodeFile>),
     /// The answer to [`Action::Scan`].
     Scanned(io::Result<Vec<io::Result<CodeFile>>>),
     /// The answer to [`Action::Attach`], with the time from which the probes fire.
@@ -154,7 +156,8 @@ impl<P: Probes> Probing<P> {
                     Err(_) => self.leftover_gone(target.pid, now),
                 }
             }
-            Event::Surveyed(..) | Event::Scanned(_) | Event::Unread if process.is_none() => {}
+            Event::Surveyed(..) | Event::Glimpsed(_) | Event::Scanned(_) | Event::Unread
+                if process.is_none() => {}
             Event::Departed { unread, lives } => {
                 self.blocked.remove(&target.id);
                 self.shared.analyses.forget_process(target.id, now);

@@ -175,6 +175,7 @@ impl<P: Probes> Process<P> {
             }
             Event::Unread => self.give_verdict(context),
             Event::Surveyed(files, haste) => self.surveyed(files, haste, context),
+            Event::Glimpsed(files) => files.into_iter().for_each(|file| self.take_up(file)),
             Event::Scanned(files) => self.scanned(files, context),
             Event::Attached(inode, result) => self.attach_ended(inode, result, context),
             Event::Departed { .. } | Event::Detached => unreachable!("these outlast a process"),
@@ -292,12 +293,7 @@ impl<P: Probes> Process<P> {
         for file in files {
             let Ok(file) = file.inspect_err(|error| self.note_obstacle(error)) else { continue };
             mapped.insert(file.inode);
-            let overdue = match self.files.get(&file.inode) {
-                Some(File::Attaching(_) | File::Probed(_)) => continue,
-                Some(File::Waiting { overdue, .. }) => *overdue,
-                Some(File::Unsettled) | None => false,
-            };
-            self.files.insert(file.inode, File::Waiting { file: Arc::new(file), overdue });
+            self.take_up(file);
         }
         // A library that was unloaded must not keep its volume busy, nor have probes as it is loaded again.
         let is_gone = |inode: &Inode, file: &mut File<P>| match file {
@@ -318,6 +314,16 @@ impl<P: Probes> Process<P> {
             waiting().map(|(file, _)| file.clone()).collect(),
             haste,
         );
+    }
+
+    /// Lets a file that a scan has found wait for its probes, unless it has them.
+    fn take_up(&mut self, file: CodeFile) {
+        let overdue = match self.files.get(&file.inode) {
+            Some(File::Attaching(_) | File::Probed(_)) => return,
+            Some(File::Waiting { overdue, .. }) => *overdue,
+            Some(File::Unsettled) | None => false,
+        };
+        self.files.insert(file.inode, File::Waiting { file: Arc::new(file), overdue });
     }
 
     fn attach_what_is_ready(&mut self, context: &mut Context<'_, P>) {

@@ -46,6 +46,20 @@ fn a_library_that_is_loaded_during_start_up_is_analysed_beforehand() {
 }
 
 #[test]
+fn a_known_library_is_probed_before_the_scan_ends_and_the_hello_waits_for_that() {
+    let mut sim = Sim::probed();
+    sim.maps.insert(CURL, vec![LIBSSL, LIBC]);
+    sim.probing.handle(CURL, Event::Hello { time: sim.now, code_pages: 1, held: Some(6) }, sim.now);
+    let scan = sim.probing.poll().unwrap();
+    sim.needs_probes.insert(CURL);
+    sim.tell(CURL, Event::Glimpsed(vec![sim.file(LIBSSL)]));
+    assert_eq!(sim.log(), ["attach 20 700"]);
+    sim.perform(scan);
+    sim.work();
+    assert_eq!(sim.log(), ["analyse 2000", "release 20 [6]"]);
+}
+
+#[test]
 fn an_older_connection_gets_probes_without_a_handshake() {
     let mut sim = Sim::new();
     sim.maps.insert(AGENT, vec![LIBSSL]);
