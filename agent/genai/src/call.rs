@@ -10,7 +10,7 @@ use crate::fault::Fault;
 use crate::json::Json;
 use crate::prices::Purchase;
 use crate::prompt::Prompt;
-use crate::reply::Reply;
+use crate::reply::{EventKind, Reply};
 use crate::{headers, provider};
 
 pub struct ModelCall {
@@ -118,12 +118,14 @@ impl ModelCall {
         if !self.recognised {
             let api = (self.api.answers)(name, document).then_some(self.api);
             let Some(api) = api.or_else(|| apis::answering(name, document)) else { return };
-            (self.api, self.recognised) = (api, true);
+            self.api = api;
+            self.recognised = true;
         }
         (self.api.answer)(&mut self.reply, name, document);
-        if std::mem::take(&mut self.reply.produced) {
+        if self.reply.end_event() == EventKind::Output {
             let (_, last, count) = self.output.get_or_insert((time, time, 0));
-            (*last, *count) = (time, count.saturating_add(1));
+            *last = time;
+            *count = count.saturating_add(1);
         }
     }
 
@@ -131,16 +133,18 @@ impl ModelCall {
     pub fn fragment(&mut self, document: Json<'_>, time: Time) {
         if document.is_object() && self.output.is_none() {
             self.document("", document, time);
-            self.reply.restart();
-            (self.reply.done, self.output) = (false, None);
+            self.reply.discard_output();
+            self.output = None;
         }
     }
 
     /// The stream's closing word makes its latest counts final.
     pub fn end_of_stream(&mut self, time: Time) {
         self.last_seen = Some(time);
-        self.reply.done = true;
-        self.reply.meter.settled = self.reply.meter.last_word(self.reply.fault.is_none()).is_some();
+        self.reply.conclude();
+        if self.reply.meter.last_word(self.reply.fault.is_none()).is_some() {
+            self.reply.meter.settle();
+        }
     }
 
     /// Notes that some of the response is missing. The body of an HTTP error may be anything.
@@ -157,7 +161,8 @@ impl ModelCall {
     /// Gives up all that grows with the request.
     pub fn shed_request(&mut self) {
         self.mark(Incomplete::MemoryLimit);
-        (self.call.clues.history, self.call.clues.results) = Default::default();
+        self.call.clues.history = Default::default();
+        self.call.clues.results = Default::default();
         if let Some(inference) = self.inference() {
             inference.content = None;
         }
@@ -175,7 +180,7 @@ impl ModelCall {
     }
 
     pub fn finish(mut self, context: &mut Context, ending: Ending, time: Time) {
-        let answered = self.recognised || self.reply.meter.settled;
+        let answered = self.recognised || self.reply.meter.is_final();
         let failed = self.refused() || self.reply.fault.is_some();
         let other_answer = ending == Ending::Complete && !self.lost_any && !failed && !self.certain;
         if !answered && (!self.announced || other_answer) || self.is_disproved() {
@@ -189,12 +194,12 @@ impl ModelCall {
         self.label(context);
 
         // SDKs close the connection as soon as they have read a stream's last event.
-        let over = self.reply.done || failed;
+        let over = self.reply.is_concluded() || failed;
         self.call.end = self.last_seen.filter(|_| over && ending != Ending::Complete).unwrap_or(time);
         if failed {
             let fault = self.reply.fault.take().unwrap_or_default();
             self.call.error = Some(context.codes.error_type(fault, self.call.status));
-        } else if !over || matches!(ending, Ending::Unknown(_)) && !self.reply.meter.settled {
+        } else if !over || matches!(ending, Ending::Unknown(_)) && !self.reply.meter.is_final() {
             context::cut_short(&mut self.call, ending);
         }
         let ended = ending == Ending::Complete;
@@ -203,7 +208,8 @@ impl ModelCall {
         let Self { mut call, mut reply, trust_ids, .. } = self;
         call.incomplete = call.incomplete.or(reply.flaw);
         if let CallKind::Model(inference) = &mut call.kind {
-            (inference.response_id, inference.response_model) = (reply.id.take(), reply.model.take());
+            inference.response_id = reply.id.take();
+            inference.response_model = reply.model.take();
             inference.conversation_id = inference.conversation_id.take().or(reply.conversation_id.take());
             inference.embedding_dimensions = reply.dimensions.or(inference.embedding_dimensions);
             if inference.provider == "openai" || inference.provider == "azure.ai.openai" {

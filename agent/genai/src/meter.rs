@@ -10,10 +10,7 @@ pub struct Meter {
     pub usage: Usage,
     /// `usage.input` leaves out cache reads and writes.
     pub cache_apart: bool,
-    /// The provider gave these counts as its last word.
-    pub settled: bool,
-    /// Bytes were lost since the counts were read.
-    pub stale: bool,
+    standing: Standing,
     /// What is priced at a rate of its own, by the price table's names.
     pub units: Vec<(&'static str, u64)>,
     pub tier: Option<String>,
@@ -21,6 +18,18 @@ pub struct Meter {
     pub fast: bool,
     /// Work that is billed on top, each with its model if that is another.
     pub extras: Vec<(Option<String>, Meter)>,
+}
+
+/// How far the counts can be trusted.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Standing {
+    /// They are the latest, and more may follow.
+    #[default]
+    Running,
+    /// Bytes were lost since they were read, and may have held newer ones.
+    Stale,
+    /// The provider gave them as its last word.
+    Final,
 }
 
 /// The price table's names for text, image, audio and video tokens of one kind.
@@ -41,7 +50,9 @@ impl Meter {
     /// Takes the counts that are stated, and keeps the others.
     pub fn update(&mut self, new: Usage) {
         let old = self.usage;
-        self.stale &= new.output.is_none();
+        if self.standing == Standing::Stale && new.output.is_some() {
+            self.standing = Standing::Running;
+        }
         self.usage = Usage {
             input: new.input.or(old.input),
             output: new.output.or(old.output),
@@ -51,10 +62,40 @@ impl Meter {
         };
     }
 
+    /// Marks the counts so far as the provider's last word.
+    pub fn settle(&mut self) {
+        self.standing = Standing::Final;
+    }
+
+    /// Takes back `settle`, because the counts turn out to be running ones.
+    pub fn reopen(&mut self) {
+        if self.is_final() {
+            self.standing = Standing::Running;
+        }
+    }
+
+    /// Takes counts that are the provider's last word, if it states an input or an output.
+    pub fn update_final(&mut self, new: Usage) {
+        self.update(new);
+        if new.input.or(new.output).is_some() {
+            self.settle();
+        }
+    }
+
     /// For a call that has input only.
     pub fn settle_input(&mut self, input: Option<u64>) {
-        self.update(Usage { input, ..Usage::default() });
-        self.settled |= input.is_some();
+        self.update_final(Usage { input, ..Usage::default() });
+    }
+
+    /// Notes that some of the response is missing.
+    pub fn lose(&mut self) {
+        if !self.is_final() {
+            self.standing = Standing::Stale;
+        }
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.standing == Standing::Final
     }
 
     pub fn unit(&mut self, name: &'static str, count: Option<u64>) {
@@ -88,13 +129,19 @@ impl Meter {
 
     /// The counts if they are final. `ended` says that the response was seen to reach its end.
     pub fn last_word(&self, ended: bool) -> Option<Usage> {
-        (self.settled || ended && !self.stale && self.usage.output.is_some()).then(|| self.totals())
+        let is_final = match self.standing {
+            Standing::Running => ended && self.usage.output.is_some(),
+            Standing::Stale => false,
+            Standing::Final => true,
+        };
+        is_final.then(|| self.totals())
     }
 
     /// What is known of a call that stopped early. Some gateways open with a placeholder of zero.
     pub fn so_far(&self) -> Usage {
         let usage = Usage { output: None, reasoning: None, ..self.totals() };
-        if self.stale || usage.input.is_none_or(|input| input == 0) { Usage::default() } else { usage }
+        let unknown = self.standing == Standing::Stale || usage.input.is_none_or(|input| input == 0);
+        if unknown { Usage::default() } else { usage }
     }
 }
 

@@ -1,4 +1,9 @@
 //! What a response says, as each API's module reports it, streamed or not.
+//!
+//! A module reads one event at a time; a response that is not streamed is one event. Parts that it pushes
+//! mark the event as output, which gives the call its timings. A finish reason for every choice, or
+//! `conclude`, ends the reply. Its `Meter` says separately whether the token counts are final, since
+//! they may come before or after that.
 
 use overhear_model::call::{Clues, Inference, ToolCall};
 use overhear_model::content::{Message, MessagePart};
@@ -28,20 +33,38 @@ pub struct Reply {
     pub vector_tokens: Option<u64>,
     pub meter: Meter,
     pub fault: Option<Fault>,
-    /// The provider has said all that it will: closing now cancels nothing.
-    pub done: bool,
-    /// The event that is being read has real output.
-    pub produced: bool,
     /// Some of the output was not seen.
     pub gap: bool,
     /// Why some of what was seen could not be used.
     pub flaw: Option<Incomplete>,
+    phase: Phase,
+    /// Of the event that is being read.
+    event: EventKind,
     content: bool,
     /// In the order of their indexes.
     choices: Vec<Choice>,
     /// The choice that takes parts.
     current: usize,
     heap_size: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    /// More output may follow.
+    #[default]
+    Generating,
+    /// The provider has said all that it will: closing now cancels nothing.
+    Concluded,
+}
+
+/// What an event of a stream means for the call's timings.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum EventKind {
+    /// It has only ids, counts, or output that came before.
+    #[default]
+    Bookkeeping,
+    /// It has new output.
+    Output,
 }
 
 #[derive(Default)]
@@ -73,6 +96,40 @@ pub struct Draft {
 impl Reply {
     pub fn new(content: bool) -> Self {
         Self { content, ..Self::default() }
+    }
+
+    /// Notes that the provider has said all that it will.
+    pub fn conclude(&mut self) {
+        self.phase = Phase::Concluded;
+    }
+
+    pub fn is_concluded(&self) -> bool {
+        self.phase == Phase::Concluded
+    }
+
+    /// For APIs whose every event may have counts: they are final only once the reply is concluded.
+    pub fn settle_if_concluded(&mut self) {
+        match self.phase {
+            Phase::Generating => self.meter.reopen(),
+            Phase::Concluded => self.meter.settle(),
+        }
+    }
+
+    /// Notes that the current event has new output, where none of it is pushed as a part.
+    pub fn note_output(&mut self) {
+        self.event = EventKind::Output;
+    }
+
+    /// Reads output that was streamed before, and so marks no time.
+    pub fn read_repeated(&mut self, read: impl FnOnce(&mut Self)) {
+        let before = self.event;
+        read(self);
+        self.event = before;
+    }
+
+    /// Says what the event that was just read was, and gets ready for the next.
+    pub fn end_event(&mut self) -> EventKind {
+        std::mem::take(&mut self.event)
     }
 
     /// Takes the first id and model that are not empty.
@@ -116,7 +173,7 @@ impl Reply {
                     self.flaw = Some(Incomplete::MessageLimit);
                     return 0;
                 }
-                self.done = false;
+                self.phase = Phase::Generating;
                 self.choices.reserve_exact(1);
                 self.choices.insert(at, Choice { index, ..Choice::default() });
                 at
@@ -127,7 +184,8 @@ impl Reply {
     pub fn finish_reason(&mut self, reason: Str<'_>) {
         if !reason.is_empty() {
             self.choice().finish_reason = reason.name();
-            self.done = self.choices.iter().all(|choice| choice.finish_reason.is_some());
+            let all_ended = self.choices.iter().all(|choice| choice.finish_reason.is_some());
+            self.phase = if all_ended { Phase::Concluded } else { Phase::Generating };
         }
     }
 
@@ -146,7 +204,9 @@ impl Reply {
 
     /// Adds to the arguments of the last call in this slot, if it is the client's to run.
     pub fn arguments(&mut self, slot: Option<u64>, arguments: Json<'_>) {
-        self.produced |= !arguments.str().is_empty();
+        if !arguments.str().is_empty() {
+            self.note_output();
+        }
         if let Some(at) = self.calls().iter().rposition(|call| call.slot == slot) {
             self.extend_call(at, arguments);
         }
@@ -165,18 +225,29 @@ impl Reply {
     /// Forgets the output so far, for a response that is about to repeat all of it.
     pub fn restart(&mut self) {
         self.choices.clear();
-        (self.current, self.heap_size, self.gap) = (0, 0, false);
+        self.current = 0;
+        self.heap_size = 0;
+        self.gap = false;
+    }
+
+    /// Forgets the output of a response whose end is missing, and keeps its ids and counts.
+    pub fn discard_output(&mut self) {
+        self.restart();
+        self.phase = Phase::Generating;
     }
 
     /// Notes that events were missed, after which the text and arguments so far are of no use.
     pub fn lose(&mut self) {
         self.gap = true;
-        self.meter.stale = true;
+        self.meter.lose();
         self.heap_size = 0;
         for choice in &mut self.choices {
-            (choice.echo, choice.reasoning, choice.media) = Default::default();
+            choice.echo = Echo::default();
+            choice.reasoning = Vec::new();
+            choice.media = Vec::new();
             for call in &mut choice.calls {
-                (call.pieces, call.value) = Default::default();
+                call.pieces = Vec::new();
+                call.value = Vec::new();
                 self.heap_size += call.size();
             }
         }
@@ -201,7 +272,7 @@ impl Reply {
         inference: &mut Inference,
         clues: &mut Clues,
     ) {
-        let whole = !self.gap && self.flaw.is_none() && (ended || self.done);
+        let whole = !self.gap && self.flaw.is_none() && (ended || self.is_concluded());
         let reasons: Vec<_> = self.choices.iter().filter_map(|choice| choice.finish_reason.clone()).collect();
         if whole || reasons.len() as u64 == inference.parameters.choice_count.unwrap_or(1) {
             inference.finish_reasons = reasons;
@@ -291,7 +362,7 @@ impl Parts for Reply {
             Part::Result { .. } | Part::Other(_) => return,
             Part::Text(_) | Part::Reasoning(_) | Part::Media(_) => {}
         }
-        self.produced = true;
+        self.note_output();
     }
 }
 

@@ -126,22 +126,25 @@ fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
         b"message_start" => {
             let start = event.get("message");
             message(reply, start);
-            if !reply.done {
+            if !reply.is_concluded() {
                 // Its count of output is a placeholder.
-                (reply.meter.usage.output, reply.meter.usage.reasoning) = (None, None);
-                reply.meter.settled = false;
+                reply.meter.usage.output = None;
+                reply.meter.usage.reasoning = None;
+                reply.meter.reopen();
             }
         }
         b"message_delta" => {
             let (counts, cache_known) = (event.get("usage"), reply.meter.usage.input.is_some() || !reply.gap);
             reply.finish_reason(event.at("delta.stop_reason").str());
             usage(&mut reply.meter, counts);
-            reply.meter.settled |= counts.has("output_tokens") && reply.done;
+            if counts.has("output_tokens") && reply.is_concluded() {
+                reply.meter.settle();
+            }
             if !cache_known && !counts.has("cache_read_input_tokens") {
                 reply.meter.usage.input = None;
             }
         }
-        b"message_stop" => reply.done = true,
+        b"message_stop" => reply.conclude(),
         b"message" | b"" => message(reply, event),
         _ => {}
     }
@@ -152,7 +155,9 @@ fn message(reply: &mut Reply, message: Json<'_>) {
     reply.content(message.get("content"), block);
     reply.finish_reason(message.get("stop_reason").str());
     usage(&mut reply.meter, message.get("usage"));
-    reply.meter.settled |= message.get("usage").has("output_tokens");
+    if message.get("usage").has("output_tokens") {
+        reply.meter.settle();
+    }
 }
 
 fn usage(meter: &mut Meter, usage: Json<'_>) {

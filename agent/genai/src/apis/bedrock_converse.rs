@@ -78,8 +78,8 @@ pub fn usage(reply: &mut Reply, usage: Json<'_>) {
         return;
     }
     let meter = &mut reply.meter;
-    (meter.cache_apart, meter.settled) = (true, true);
-    meter.update(Usage {
+    meter.cache_apart = true;
+    meter.update_final(Usage {
         input,
         output,
         cache_read: count("cacheReadInputTokens", "cacheReadInputTokenCount"),

@@ -88,7 +88,10 @@ fn headers(reply: &mut Reply, headers: Headers<'_>) {
         reasoning: None,
     };
     reply.meter.update(usage);
-    (reply.meter.cache_apart, reply.meter.settled) = (true, usage.input.is_some());
+    reply.meter.cache_apart = true;
+    if usage.input.is_some() {
+        reply.meter.settle();
+    }
 }
 
 fn answer(reply: &mut Reply, name: &str, event: Json<'_>) {
@@ -104,8 +107,8 @@ fn answer(reply: &mut Reply, name: &str, event: Json<'_>) {
         None => text(reply, chunk),
     }
     if chunk.has(METRICS) {
-        reply.done = true;
-        if !reply.meter.settled || reply.meter.usage.input.is_none() {
+        reply.conclude();
+        if !reply.meter.is_final() || reply.meter.usage.input.is_none() {
             converse::usage(reply, chunk.get(METRICS));
         }
     }
@@ -135,10 +138,14 @@ fn text(reply: &mut Reply, answer: Json<'_>) {
             choice.any(&["tokenCount", "totalOutputTextTokenCount", "generation_token_count"]).count(),
         );
     }
-    reply.done |= answer.has("embedding");
+    if answer.has("embedding") {
+        reply.conclude();
+    }
     let input = answer.any(&["inputTextTokenCount", "prompt_token_count"]).count();
-    if !reply.meter.settled {
+    if !reply.meter.is_final() {
         reply.meter.update(Usage { input, output, ..Usage::default() });
-        reply.meter.settled = reply.done && input.is_some() && (output.is_some() || answer.has("embedding"));
+        if input.is_some() && (output.is_some() || answer.has("embedding")) {
+            reply.settle_if_concluded();
+        }
     }
 }

@@ -103,9 +103,12 @@ pub fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
     }
     if usage.is_object() && openai::usage(reply, usage) {
         // Some hosts send running counts in every chunk.
-        reply.meter.settled =
-            reply.done || reply.fault.is_some() || answer.get("choices").items().next().is_none();
-    } else if reply.done && !reply.meter.settled {
+        if reply.fault.is_some() || answer.get("choices").items().next().is_none() {
+            reply.meter.settle();
+        } else {
+            reply.settle_if_concluded();
+        }
+    } else if reply.is_concluded() && !reply.meter.is_final() {
         llama_cpp::timings(reply, timings);
     }
 }
@@ -175,7 +178,7 @@ fn call_piece(reply: &mut Reply, piece: Json<'_>) {
             call.id = call.id.take().or(known_id);
             call.name = call.name.take().or(name.name());
             reply.extend_call(at, arguments);
-            reply.produced = true;
+            reply.note_output();
         }
         None if name.is_empty() && id.is_empty() && arguments.str().is_empty() => {}
         None => reply.start(slot, Part::Call { id, name, arguments }),

@@ -46,7 +46,7 @@ pub static EMBED: Api = Api {
     answer: |reply, _, answer| {
         reply.identify(answer.get("id"), Json::default());
         usage(reply, answer.get("meta"));
-        reply.done = true;
+        reply.conclude();
     },
     ..Api::BASE
 };
@@ -103,12 +103,11 @@ fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
         b"message-start" => reply.identify(event.get("id"), Json::default()),
         b"message-end" => whole(reply, event.get("delta")),
         b"text-generation" => reply.push(Part::Text(event.get("text").str())),
-        b"tool-calls-chunk" => reply.produced = true,
+        b"tool-calls-chunk" => reply.note_output(),
         b"stream-end" => {
             // It repeats the whole answer.
             reply.restart();
-            whole(reply, event.get("response"));
-            reply.produced = false;
+            reply.read_repeated(|reply| whole(reply, event.get("response")));
             end(reply, event);
         }
         b"" => whole(reply, event),
@@ -137,6 +136,5 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
     let counts =
         if billed.has_any(&["input_tokens", "output_tokens"]) { billed } else { usage.get("tokens") };
     let (input, output) = (counts.get("input_tokens").count(), counts.get("output_tokens").count());
-    reply.meter.update(Usage { input, output, ..Usage::default() });
-    reply.meter.settled |= input.or(output).is_some();
+    reply.meter.update_final(Usage { input, output, ..Usage::default() });
 }

@@ -30,5 +30,5 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
     if reply.model.as_ref().is_some_and(|model| model.contains("text-embedding")) {
         reply.dimensions = reply.dimensions.or(reply.vector_bytes.map(|bytes| bytes / 4));
     }
-    reply.done = true;
+    reply.conclude();
 }

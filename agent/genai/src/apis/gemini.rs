@@ -110,7 +110,9 @@ fn answer(reply: &mut Reply, _: &str, outer: Json<'_>) {
         reply.choose(candidate.get("index").count().unwrap_or(0));
         for entry in candidate.get("content").get("parts").items() {
             let part = block(entry);
-            reply.produced |= matches!(part, Part::Call { .. }) || entry.has("executableCode");
+            if matches!(part, Part::Call { .. }) || entry.has("executableCode") {
+                reply.note_output();
+            }
             if matches!(part, Part::Call { name, .. } if name.is_empty()) {
                 continue;
             }
@@ -129,7 +131,9 @@ fn answer(reply: &mut Reply, _: &str, outer: Json<'_>) {
             reply.finish_reason(named.map_or(reason.label(), |name| Str::new(name.as_bytes())));
         }
     }
-    reply.done |= answer.get("promptFeedback").has("blockReason");
+    if answer.get("promptFeedback").has("blockReason") {
+        reply.conclude();
+    }
     usage(reply, answer.get("usageMetadata"));
 }
 
@@ -148,7 +152,7 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
     // The first thinking models, and some gateways, count thoughts within the answer, as their totals show.
     let within = answer >= reasoning && count("totalTokenCount") == add(input, answer);
     // Protocol buffers leave out a count of zero.
-    let output = add(answer, reasoning.filter(|_| !within)).or(reply.done.then_some(0));
+    let output = add(answer, reasoning.filter(|_| !within)).or(reply.is_concluded().then_some(0));
     let meter = &mut reply.meter;
     meter.update(Usage {
         input,
@@ -157,9 +161,9 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
         cache_write: None,
         reasoning,
     });
-    meter.settled = reply.done;
     let inputs = [usage.get("promptTokensDetails"), usage.get("toolUsePromptTokensDetails")];
     meter.modalities(&INPUT, &inputs, "tokenCount");
     meter.modalities(&CACHED, &[usage.get("cacheTokensDetails")], "tokenCount");
     meter.modalities(&OUTPUT, &[usage.get("candidatesTokensDetails")], "tokenCount");
+    reply.settle_if_concluded();
 }

@@ -50,5 +50,5 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
     reply.meter.settle_input(usage.get("promptTokenCount").count().or(summed));
     let details = usage.get("promptTokensDetails").or(usage.get("promptTokenDetails"));
     reply.meter.modalities(&INPUT, &[details], "tokenCount");
-    reply.done = true;
+    reply.conclude();
 }

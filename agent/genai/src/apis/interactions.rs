@@ -113,17 +113,15 @@ fn interaction(reply: &mut Reply, interaction: Json<'_>) {
     }
     // A response may list the steps that led to it.
     let steps = interaction.get("steps").or(interaction.get("outputs"));
-    let produced = reply.produced;
     if steps.first().exists() {
         reply.restart();
     }
     for step in steps.items() {
         match step.word("type") {
             b"user_input" | b"function_result" | b"system_input" => reply.restart(),
-            _ => reply.content(step.get("content").or(step), block),
+            _ => reply.read_repeated(|reply| reply.content(step.get("content").or(step), block)),
         }
     }
-    reply.produced = produced;
     if status.raw() == b"failed" {
         reply.fail(Some(Fault::of(interaction.get("errors").first())));
     }
@@ -147,7 +145,6 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
         cache_write: None,
         reasoning,
     });
-    meter.settled = reply.done;
     meter.modalities(
         &INPUT,
         &[usage.get("input_tokens_by_modality"), usage.get("tool_use_tokens_by_modality")],
@@ -155,4 +152,5 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
     );
     meter.modalities(&CACHED, &[usage.get("cached_tokens_by_modality")], "tokens");
     meter.modalities(&OUTPUT, &[usage.get("output_tokens_by_modality")], "tokens");
+    reply.settle_if_concluded();
 }

@@ -31,8 +31,7 @@ pub fn timings(reply: &mut Reply, timings: Json<'_>) {
     let cache_read = timings.get("cache_n").count();
     if let Some(output) = timings.get("predicted_n").count() {
         let input = cache_read.and(add(cache_read, timings.get("prompt_n").count()));
-        reply.meter.update(Usage { input, output: Some(output), cache_read, ..Usage::default() });
-        reply.meter.settled = true;
+        reply.meter.update_final(Usage { input, output: Some(output), cache_read, ..Usage::default() });
     }
 }
 
@@ -45,6 +44,9 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
         let (input, output) =
             (answer.get("tokens_evaluated").count(), answer.get("tokens_predicted").count());
         reply.meter.update(Usage { input, output, ..Usage::default() });
-        (reply.done, reply.meter.settled) = (true, reply.meter.usage.output.is_some());
+        if output.is_some() {
+            reply.meter.settle();
+        }
+        reply.conclude();
     }
 }

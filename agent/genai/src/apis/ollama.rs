@@ -51,7 +51,7 @@ pub static EMBED: Api = Api {
         reply.identify(Json::default(), answer.get("model"));
         vectors::item(reply, answer.get("embedding"));
         reply.meter.settle_input(answer.get("prompt_eval_count").count());
-        reply.done = true;
+        reply.conclude();
     },
     ..Api::BASE
 };
@@ -81,7 +81,7 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
     if answer.get("done").is_true() {
         reply.finish_reason(answer.get("done_reason").str());
         let (input, output) = (answer.get("prompt_eval_count").count(), answer.get("eval_count").count());
-        reply.meter.update(Usage { input, output, ..Usage::default() });
-        (reply.done, reply.meter.settled) = (true, input.or(output).is_some());
+        reply.meter.update_final(Usage { input, output, ..Usage::default() });
+        reply.conclude();
     }
 }

@@ -39,6 +39,8 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
     // Cohere bills searches, so no count of tokens is missing.
     let searches = billed.get("search_units").count();
     reply.meter.unit("rerank_searches", searches);
-    reply.meter.settled |= searches.is_some();
-    reply.done = true;
+    if searches.is_some() {
+        reply.meter.settle();
+    }
+    reply.conclude();
 }

@@ -84,12 +84,12 @@ pub fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
         b"response.output_text.delta" | b"response.text.delta" | b"response.refusal.delta" => {
             reply.push(Part::Text(event.get("delta").str()));
         }
-        kind if kind.ends_with(b".delta") => reply.produced |= !event.get("delta").str().is_empty(),
-        b"response.output_item.added" => reply.produced |= event.get("item").has("call_id"),
+        kind if kind.ends_with(b".delta") && !event.get("delta").str().is_empty() => reply.note_output(),
+        b"response.output_item.added" if event.get("item").has("call_id") => reply.note_output(),
         b"response.output_item.done" => {
             let item = event.get("item");
             if item.word("type") != b"message" || reply.is_blank() {
-                quietly(reply, |reply| output(reply, item));
+                reply.read_repeated(|reply| output(reply, item));
             }
         }
         b"error" => reply.fail(Some(Fault::of(event))),
@@ -192,10 +192,12 @@ fn response(reply: &mut Reply, response: Json<'_>, last: bool) {
     // ChatGPT's backend leaves the output empty here.
     if response.get("output").first().exists() {
         reply.restart();
-        quietly(reply, |reply| response.get("output").items().for_each(|item| output(reply, item)));
+        reply.read_repeated(|reply| response.get("output").items().for_each(|item| output(reply, item)));
     }
     reply.tier(response.get("service_tier").str());
-    reply.meter.settled |= openai::usage(reply, response.get("usage"));
+    if openai::usage(reply, response.get("usage")) {
+        reply.meter.settle();
+    }
     let details = response.get("incomplete_details").or(response.get("status_details"));
     let reason: &[u8] = match (response.word("status"), details.word("reason")) {
         (b"failed", _) => {
@@ -212,11 +214,5 @@ fn response(reply: &mut Reply, response: Json<'_>, last: bool) {
         _ => b"stop",
     };
     reply.finish_reason(Str::new(reason));
-    reply.done = true;
-}
-
-/// Reads output that was streamed before, and so marks no time.
-fn quietly(reply: &mut Reply, read: impl FnOnce(&mut Reply)) {
-    read(reply);
-    reply.produced = false;
+    reply.conclude();
 }
