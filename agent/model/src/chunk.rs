@@ -1,5 +1,6 @@
 //! What every source yields: the bytes of a connection, in order, with each loss stated.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -72,6 +73,26 @@ pub struct Connection {
     pub process: Arc<Process>,
     /// Known for sockets and packets, not for TLS hooks.
     pub addresses: Option<Addresses>,
+}
+
+/// Names the connection in a log line, with nothing that was read from it.
+impl fmt::Display for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let transport = match self.transport {
+            Transport::Tls => "TLS",
+            Transport::Tcp => "TCP",
+            Transport::Stdio => "stdio",
+        };
+        write!(f, "on {transport} connection {}", self.id.0)?;
+        if let Some(Addresses { local, remote }) = self.addresses {
+            write!(f, " between {local} and {remote}")?;
+        }
+        match (self.process.pid, &self.process.executable) {
+            (Some(pid), Some(executable)) => write!(f, " of {executable} (pid {pid})"),
+            (Some(pid), None) => write!(f, " of pid {pid}"),
+            (None, _) => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

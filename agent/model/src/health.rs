@@ -1,6 +1,10 @@
 //! overhear's own counters. Each stage adds to them, and `export` and `view` report them.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::ignored::{Ignored, Loss};
+use crate::reason::Tally;
 
 /// Shared through an `Arc`.
 #[derive(Debug, Default)]
@@ -25,12 +29,26 @@ pub struct Health {
     pub connections_dropped: Counter,
     /// Messages that could not be followed: malformed, past a limit, or begun in a gap.
     pub messages_skipped: Counter,
+    /// What gave no call, by reason. Add to it through [`Self::ignore`].
+    pub ignored: Tally<Ignored>,
     /// Runs closed early because memory was short.
     pub runs_evicted: Counter,
     /// Processes whose TLS library got probes, or whose plaintext was read.
     pub processes_observed: Counter,
     /// Processes that made TLS connections that no probe can read.
     pub processes_unobservable: Counter,
+}
+
+impl Health {
+    /// Counts and logs something that is not read further, and counts it as a loss too if it is one.
+    pub fn ignore(&self, reason: Ignored, subject: impl Display) {
+        self.ignored.note(reason, subject);
+        match reason.loss() {
+            Some(Loss::Connection) => self.connections_dropped.add(1),
+            Some(Loss::Message) => self.messages_skipped.add(1),
+            None => {}
+        }
+    }
 }
 
 #[derive(Debug, Default)]

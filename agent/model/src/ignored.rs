@@ -1,0 +1,94 @@
+//! Why observed traffic gave no call. `docs/protocols.md` lists the same reasons for users.
+
+use crate::http::Incomplete;
+
+crate::reasons! {
+    /// Why a connection, an exchange or a message was not read, or not read further.
+    pub enum Ignored: "ignored" {
+        // Connections.
+        Encrypted = "encrypted": "The connection carries TLS or SSH where plaintext was expected.",
+        NotHttp = "not_http": "No start of an HTTP message was found on the connection.",
+        Grpc = "grpc": "The connection is a gRPC library's channel.",
+        OtherUpgrade = "other_upgrade": "The connection switched to a protocol other than WebSocket or HTTP/2.",
+        BrokenHttp2 = "broken_http2": "The connection had too many malformed HTTP/2 frames.",
+        NotJsonRpc = "not_json_rpc": "Standard input and output carry no JSON-RPC.",
+        ConnectionLimit = "connection_limit": "The connection was dropped at --max-connections.",
+        ConnectionMemory = "connection_memory": "The connection was dropped at --max-memory.",
+
+        // Exchanges that are no calls.
+        TunnelRefused = "tunnel_refused": "A proxy refused to open a tunnel.",
+        Http2Tunnel = "http2_tunnel": "A tunnel inside an HTTP/2 stream is not read.",
+        Http2Push = "http2_push": "A pushed HTTP/2 response is not read.",
+        NotPost = "not_post": "The request's method is not POST.",
+        UnknownPath = "unknown_path": "The path is of no known model API, and the body is no JSON-RPC.",
+        UnknownRequest = "unknown_request": "The request's body is not in the form of a known model API.",
+        UnknownResponse = "unknown_response": "The request might be a model call, but no model's answer followed.",
+        UnknownWebSocket = "unknown_websocket": "The WebSocket is not of the Responses API, Realtime or MCP.",
+        WebSocketRefused = "websocket_refused": "The server refused the WebSocket's handshake.",
+        Redirect = "redirect": "The response is a redirect. The request that follows it is the call.",
+        Prewarm = "prewarm": "The request only warms a cache or loads a model.",
+        OtherEventStream = "other_event_stream": "The event stream did not open with an MCP endpoint.",
+        OtherRpcMethod = "other_rpc_method": "The JSON-RPC message is no MCP tool call.",
+
+        // MCP tool calls that give no span.
+        McpAmbiguous = "mcp_ambiguous": "Several event streams could carry the MCP tool call's answer.",
+        McpAnswerElsewhere = "mcp_answer_elsewhere": "The MCP tool call is answered on a stream that was not seen.",
+        McpUnfinished = "mcp_unfinished": "The MCP tool goes on as a task, or waits for more input.",
+        McpLimit = "mcp_limit": "Too many MCP tool calls or event streams are open.",
+
+        // Messages that could not be followed.
+        RequestUnseen = "request_unseen": "A message belongs to a request whose start was not seen.",
+        BytesLost = "bytes_lost": "Bytes are missing that would have shown whether this is a call.",
+        Malformed = "malformed": "A message breaks the rules of its protocol or encoding.",
+        BodyLimit = "body_limit": "A body is larger than --max-body.",
+        MessageLimit = "message_limit": "A message is larger than --max-message.",
+        HeaderLimit = "header_limit": "A header block is larger than --max-headers.",
+        NestingLimit = "nesting_limit": "JSON is nested deeper than --max-nesting.",
+        MemoryLimit = "memory_limit": "A message found no room within --max-memory.",
+
+        // Requests to the source to stop copying.
+        SkipBody = "skip_body": "The rest of a body that is no call's is not copied.",
+        SkipUntilReply = "skip_until_reply": "Bytes that are no call's are not copied until the other end writes.",
+        SkipConnection = "skip_connection": "No call can follow on the connection, so the rest is not copied.",
+    }
+}
+
+/// How an ignored thing counts among overhear's losses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loss {
+    Connection,
+    Message,
+}
+
+impl Ignored {
+    /// `None` for what is ignored on purpose, and for lost bytes, which their source counts.
+    pub(crate) fn loss(self) -> Option<Loss> {
+        match self {
+            Self::ConnectionLimit | Self::ConnectionMemory => Some(Loss::Connection),
+            Self::McpLimit
+            | Self::RequestUnseen
+            | Self::Malformed
+            | Self::BodyLimit
+            | Self::MessageLimit
+            | Self::HeaderLimit
+            | Self::NestingLimit
+            | Self::MemoryLimit => Some(Loss::Message),
+            _ => None,
+        }
+    }
+}
+
+impl From<Incomplete> for Ignored {
+    fn from(cause: Incomplete) -> Self {
+        match cause {
+            Incomplete::BytesLost | Incomplete::ObservationEnded => Self::BytesLost,
+            Incomplete::Malformed => Self::Malformed,
+            Incomplete::BodyLimit => Self::BodyLimit,
+            Incomplete::MessageLimit => Self::MessageLimit,
+            Incomplete::HeaderLimit => Self::HeaderLimit,
+            Incomplete::NestingLimit => Self::NestingLimit,
+            Incomplete::ConnectionLimit => Self::ConnectionLimit,
+            Incomplete::MemoryLimit => Self::MemoryLimit,
+        }
+    }
+}
