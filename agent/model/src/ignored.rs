@@ -23,6 +23,7 @@ crate::reasons! {
         UnknownPath = "unknown_path": "The path is of no known model API, and the body is no JSON-RPC.",
         UnknownRequest = "unknown_request": "The request's body is not in the form of a known model API.",
         UnknownResponse = "unknown_response": "The request might be a model call, but no model's answer followed.",
+        ResponseNotJson = "response_not_json": "The request might be a model call, but its response is no JSON.",
         UnknownWebSocket = "unknown_websocket": "The WebSocket is not of the Responses API, Realtime or MCP.",
         WebSocketRefused = "websocket_refused": "The server refused the WebSocket's handshake.",
         Redirect = "redirect": "The response is a redirect. The request that follows it is the call.",
@@ -31,7 +32,8 @@ crate::reasons! {
         OtherRpcMethod = "other_rpc_method": "The JSON-RPC message is no MCP tool call.",
 
         // MCP tool calls that give no span.
-        McpAmbiguous = "mcp_ambiguous": "Several event streams could carry the MCP tool call's answer.",
+        McpAmbiguous = "mcp_ambiguous": "The MCP tool call's answer could not be told from another's.",
+        McpRequestCut = "mcp_request_cut": "The MCP tool call's request was not seen whole.",
         McpAnswerElsewhere = "mcp_answer_elsewhere": "The MCP tool call is answered on a stream that was not seen.",
         McpUnfinished = "mcp_unfinished": "The MCP tool goes on as a task, or waits for more input.",
         McpLimit = "mcp_limit": "Too many MCP tool calls or event streams are open.",
@@ -65,7 +67,10 @@ impl Ignored {
     pub(crate) fn loss(self) -> Option<Loss> {
         match self {
             Self::ConnectionLimit | Self::ConnectionMemory => Some(Loss::Connection),
-            Self::McpLimit
+            Self::ResponseNotJson
+            | Self::McpAmbiguous
+            | Self::McpRequestCut
+            | Self::McpLimit
             | Self::RequestUnseen
             | Self::Malformed
             | Self::BodyLimit

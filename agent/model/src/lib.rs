@@ -1,4 +1,4 @@
-//! The types that pass between overhear's stages.
+//! The types that pass between overhear's stages, and the few rules that several stages share.
 //!
 //! ```text
 //! sources ─ Chunk ─▶ wire ─ HttpEvent ─▶ genai ─ CallEvent ─▶ runs ─ Span ─▶ export, view
@@ -9,11 +9,13 @@
 pub mod call;
 pub mod chunk;
 pub mod content;
+pub mod early;
 pub mod hash;
 pub mod health;
 pub mod http;
 pub mod ignored;
 pub mod limits;
+pub mod memory;
 pub mod process;
 pub mod reason;
 pub mod span;

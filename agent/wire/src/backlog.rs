@@ -3,9 +3,8 @@
 use std::mem;
 
 use overhear_model::http::Incomplete;
+use overhear_model::memory::{Budget, Buffer};
 use overhear_model::time::Time;
-
-use crate::memory::{Budget, Buffer};
 
 /// A time and a length.
 const PREFIX: usize = 8 + 2;

@@ -7,9 +7,8 @@ use overhear_model::chunk::{Connection, ConnectionId, Direction, Skip};
 use overhear_model::health::Health;
 use overhear_model::http::HttpSink;
 use overhear_model::limits::Limits;
+use overhear_model::memory::Budget;
 use overhear_model::time::Time;
-
-use crate::memory::Budget;
 
 /// Skips that nobody polls for are forgotten past this many.
 const MAX_SKIPS: usize = 4096;

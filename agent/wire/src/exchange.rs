@@ -7,11 +7,11 @@ use overhear_model::http::{
     Ending, ExchangeId, Headers, HttpEvent, HttpEventKind, Incomplete, Interest, Part, Protocol, Request,
     Response, Side,
 };
+use overhear_model::memory::{Budget, Charge};
 use overhear_model::time::Time;
 
 use crate::body::Body;
 use crate::context::Context;
-use crate::memory::{Budget, Charge};
 
 /// How long an exchange whose end may have been lost stays open in silence.
 const MAX_DOUBT: Duration = Duration::from_secs(300);

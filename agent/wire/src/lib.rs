@@ -13,7 +13,6 @@ mod detect;
 mod exchange;
 mod http1;
 mod http2;
-mod memory;
 mod stdio;
 
 use std::sync::Arc;
@@ -24,18 +23,20 @@ use overhear_model::chunk::{Chunk, ChunkKind, Connection, ConnectionId, Skip};
 use overhear_model::health::Health;
 use overhear_model::http::{HttpSink, Incomplete};
 use overhear_model::limits::Limits;
+use overhear_model::memory::{Charge, allocation, hash_entry};
 use overhear_model::time::Time;
 
 use crate::connection::Reader;
 use crate::context::{Context, Shared};
 use crate::http1::Http1;
-use crate::memory::Charge;
 
 /// The least time between two passes over the connections that wait for something.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-/// What a connection costs before it buffers anything. The table is half empty after it grows.
-const CONNECTION_SIZE: usize = 2 * size_of::<Tracked>() + size_of::<Http1>() + size_of::<Connection>();
+/// What a connection costs before it buffers anything.
+const CONNECTION_SIZE: usize = hash_entry::<ConnectionId, Tracked>()
+    + allocation(size_of::<Http1>())
+    + allocation(size_of::<Connection>());
 
 /// The protocol state of every connection.
 pub struct Wire {

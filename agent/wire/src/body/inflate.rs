@@ -5,12 +5,12 @@ use std::mem;
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, SliceWrapper, StandardAlloc};
 use flate2::{Decompress, FlushDecompress, Status};
 use overhear_model::http::Incomplete;
+use overhear_model::memory::Charge;
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer};
 
 use crate::context::take;
 use crate::exchange::Output;
-use crate::memory::Charge;
 
 /// Output comes in pieces of this size, so a bomb meets a limit before it takes memory.
 const PIECE: usize = 32 << 10;

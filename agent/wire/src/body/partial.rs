@@ -1,9 +1,9 @@
 //! A message that is arriving in pieces. One that arrives whole is never copied.
 
 use overhear_model::http::Incomplete;
+use overhear_model::memory::Buffer;
 
 use crate::exchange::Output;
-use crate::memory::Buffer;
 
 #[derive(Default)]
 pub struct Partial {

@@ -5,11 +5,11 @@
 
 use memchr::memchr;
 use overhear_model::http::Headers;
+use overhear_model::memory::Buffer;
 use overhear_model::time::Time;
 
 use super::{BOM, aws, without_bom};
 use crate::exchange::Output;
-use crate::memory::Buffer;
 
 /// The decision rests on this many bytes at most, however they are split.
 const WINDOW: usize = 4 << 10;

@@ -3,10 +3,10 @@
 use httparse::{EMPTY_HEADER, Error, Header, ParserConfig};
 use memchr::{memchr, memchr_iter};
 use overhear_model::http::Incomplete;
+use overhear_model::memory::Buffer;
 use overhear_model::time::Time;
 
 use crate::context::{Context, Input};
-use crate::memory::Buffer;
 
 /// The first line of HTTP/2's preface, which reads as a head.
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\n";

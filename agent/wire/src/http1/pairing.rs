@@ -7,11 +7,11 @@
 use std::collections::VecDeque;
 
 use overhear_model::http::{Ending, Incomplete};
+use overhear_model::memory::Charge;
 use overhear_model::time::Time;
 
 use crate::context::Context;
 use crate::exchange::Exchange;
-use crate::memory::Charge;
 
 /// Requests that may wait for their responses at once.
 const MAX_PIPELINE: usize = 1024;

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use httlib_huffman::DecoderSpeed;
 use overhear_model::http::Incomplete;
+use overhear_model::memory::Charge;
 
 use crate::context::Context;
-use crate::memory::Charge;
 
 const DEFAULT_CAPACITY: usize = 4096;
 /// A sender may have a larger table. Its older entries are then misses.

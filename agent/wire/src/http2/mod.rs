@@ -6,6 +6,7 @@ mod streams;
 
 use overhear_model::chunk::{Direction, Skip};
 use overhear_model::http::{Ending, Incomplete, Part};
+use overhear_model::memory::{Buffer, Charge};
 use overhear_model::time::Time;
 
 pub use self::frame::starts_with_frames;
@@ -20,7 +21,6 @@ use crate::context::{Context, Flow, Input};
 use crate::detect::Turns;
 use crate::exchange::{Exchange, Stop, part_of};
 use crate::http1;
-use crate::memory::{Buffer, Charge};
 
 /// The client's preface, and what is left of it after the part that reads as an HTTP/1 head.
 const PREFACE_LEN: u64 = 24;
