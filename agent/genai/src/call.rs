@@ -1,7 +1,12 @@
 //! One model call, from the end of its request to the end of its response.
 
+use std::sync::Arc;
+
 use overhear_model::call::{Call, CallEvent, CallKind, Cost, Detail, Inference, Operation, Server, Usage};
+use overhear_model::chunk::Connection;
 use overhear_model::http::{Ending, Incomplete, Response};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::HeapSize;
 use overhear_model::time::Time;
 
 use crate::apis::{self, Api, Route};
@@ -37,6 +42,7 @@ pub struct ModelCall {
     lost_any: bool,
     /// Some of the response was no JSON.
     garbled: bool,
+    /// The heap size of `call`, which is too slow to find for each event.
     request_size: usize,
 }
 
@@ -60,7 +66,7 @@ impl ModelCall {
         whole: bool,
         now: Time,
     ) -> Self {
-        let (operation, trust_ids, request_size) = (prompt.operation, prompt.trust_ids, prompt.size());
+        let Prompt { operation, trust_ids, .. } = prompt;
         let (inference, clues) = prompt.finish(whole);
         let mut call = Self {
             reply: Reply::new(origin.content),
@@ -78,9 +84,10 @@ impl ModelCall {
             lost_start: false,
             lost_any: false,
             garbled: false,
-            request_size,
+            request_size: 0,
         };
         call.label(context);
+        call.request_size = call.call.heap_size();
         call
     }
 
@@ -166,25 +173,22 @@ impl ModelCall {
         if let Some(inference) = self.inference() {
             inference.content = None;
         }
-        self.request_size = 0;
+        self.request_size = self.call.heap_size();
     }
 
-    pub fn size(&self) -> usize {
-        size_of::<Call>() + size_of::<Inference>() + self.path.len() + self.request_size + self.reply.size()
+    pub fn connection(&self) -> &Arc<Connection> {
+        &self.call.connection
     }
 
     /// Whether the response has already shown that this is no call: a redirect, or some other service's text.
     pub fn is_disproved(&self) -> bool {
-        self.call.status.is_some_and(|status| (300..400).contains(&status))
-            || self.garbled && !self.certain && !self.recognised && !self.refused()
+        self.is_redirected() || self.garbled && !self.certain && !self.recognised && !self.refused()
     }
 
     pub fn finish(mut self, context: &mut Context, ending: Ending, time: Time) {
-        let answered = self.recognised || self.reply.meter.is_final();
-        let failed = self.refused() || self.reply.fault.is_some();
-        let other_answer = ending == Ending::Complete && !self.lost_any && !failed && !self.certain;
-        if !answered && (!self.announced || other_answer) || self.is_disproved() {
-            context.health.messages_skipped.add(u64::from(self.announced && self.garbled));
+        let failed = self.has_failed();
+        if let Some(reason) = self.why_no_call(ending) {
+            context.health.ignore(reason, self.connection());
             context.events.extend(self.announced.then_some(CallEvent::Withdrawn(self.call.id)));
             return;
         }
@@ -229,6 +233,33 @@ impl ModelCall {
             }
         }
         context.events.push_back(CallEvent::Finished(call));
+    }
+
+    /// Why the exchange is no call after all, now that it has ended. `None` if it is one.
+    fn why_no_call(&self, ending: Ending) -> Option<Ignored> {
+        let answered = self.recognised || self.reply.meter.is_final();
+        let other_answer =
+            ending == Ending::Complete && !self.lost_any && !self.has_failed() && !self.certain;
+        if (answered || self.announced && !other_answer) && !self.is_disproved() {
+            return None;
+        }
+        Some(if self.is_redirected() {
+            Ignored::Redirect
+        } else if self.announced && self.garbled {
+            Ignored::ResponseNotJson
+        } else if self.call.incomplete == Some(Incomplete::BytesLost) {
+            Ignored::BytesLost
+        } else {
+            Ignored::UnknownResponse
+        })
+    }
+
+    fn is_redirected(&self) -> bool {
+        self.call.status.is_some_and(|status| (300..400).contains(&status))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.refused() || self.reply.fault.is_some()
     }
 
     fn inference(&mut self) -> Option<&mut Inference> {
@@ -284,6 +315,12 @@ impl ModelCall {
         if metered && (!generates || inference.usage.input.is_some()) {
             inference.cost = price(context, server.as_ref(), &self.path, *start, inference, &self.reply);
         }
+    }
+}
+
+impl HeapSize for ModelCall {
+    fn heap_size(&self) -> usize {
+        self.path.heap_size() + self.request_size + self.reply.heap_size()
     }
 }
 

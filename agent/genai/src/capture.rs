@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use overhear_model::content::{Content, Media, Message, MessagePart, Text, ToolDefinition};
+use overhear_model::memory::{HeapSize, allocation};
 
 use crate::json::Str;
 use crate::part::{Attachment, Part, Source};
@@ -11,8 +12,6 @@ use crate::tool;
 const MAX_TEXT: usize = 1 << 20;
 /// For the messages, of which the newest are kept; and again for all else.
 pub const MAX_TOTAL: usize = 4 << 20;
-/// What a part or message takes besides its text.
-const OVERHEAD: usize = 128;
 
 #[derive(Default)]
 pub struct Capture {
@@ -21,6 +20,12 @@ pub struct Capture {
     /// Each with its size.
     input: VecDeque<(Message, usize)>,
     input_size: usize,
+}
+
+impl HeapSize for Capture {
+    fn heap_size(&self) -> usize {
+        self.content_size + self.input_size + self.input.len() * size_of::<Message>()
+    }
 }
 
 impl Capture {
@@ -59,7 +64,9 @@ impl Capture {
     }
 
     pub fn tool(&mut self, kind: Str<'_>, name: Str<'_>, description: Str<'_>, schema: &[u8]) {
-        if !self.admit(OVERHEAD + description.raw().len() + schema.len()) {
+        if !self.admit(
+            size_of::<ToolDefinition>() + allocation(description.raw().len()) + allocation(schema.len()),
+        ) {
             return;
         }
         let cut = &mut self.content.cut;
@@ -72,13 +79,9 @@ impl Capture {
     }
 
     pub fn stop_sequence(&mut self, text: Str<'_>) {
-        if self.admit(OVERHEAD + text.raw().len()) {
+        if self.admit(size_of::<Text>() + allocation(text.raw().len())) {
             self.content.stop_sequences.push(Text(text.decode().into_owned()));
         }
-    }
-
-    pub fn size(&self) -> usize {
-        self.content_size + self.input_size
     }
 
     pub fn finish(self) -> Content {
@@ -109,21 +112,16 @@ pub fn clip(text: &str, cut: &mut bool) -> Text {
 
 /// A part as content, and its size.
 pub fn convert(part: Part<'_>, cut: &mut bool) -> Option<(MessagePart, usize)> {
-    let mut size = OVERHEAD;
-    let mut count = |text: Text| {
-        size += text.0.len();
-        text
-    };
     let part = match part {
         Part::Text(text) | Part::Reasoning(text) if text.is_empty() => return None,
-        Part::Text(text) => MessagePart::Text(count(clip(&text.decode(), cut))),
-        Part::Reasoning(text) => MessagePart::Reasoning(count(clip(&text.decode(), cut))),
+        Part::Text(text) => MessagePart::Text(clip(&text.decode(), cut)),
+        Part::Reasoning(text) => MessagePart::Reasoning(clip(&text.decode(), cut)),
         Part::Media(Attachment { modality, mime_type, source, value }) => {
             let media = Media { modality: modality.to_owned(), mime_type: mime_type.name() };
             // Half an image is of no use.
             let fits = value.raw().len() <= MAX_TEXT;
             *cut |= !fits;
-            let text = count(Text(if fits { value.decode().into_owned() } else { String::new() }));
+            let text = Text(if fits { value.decode().into_owned() } else { String::new() });
             match source {
                 Source::Base64 => MessagePart::Blob { media, content: text },
                 Source::Uri => MessagePart::Uri { media, uri: text },
@@ -133,12 +131,13 @@ pub fn convert(part: Part<'_>, cut: &mut bool) -> Option<(MessagePart, usize)> {
         Part::Call { id, name, arguments } => MessagePart::ToolCall {
             id: id.id(),
             name: name.name().unwrap_or_default(),
-            arguments: count(clip(&tool::arguments_text(arguments), cut)),
+            arguments: clip(&tool::arguments_text(arguments), cut),
         },
         Part::Result { id, value, .. } => {
-            MessagePart::ToolCallResponse { id: id.id(), response: count(tool::result_content(value, cut)) }
+            MessagePart::ToolCallResponse { id: id.id(), response: tool::result_content(value, cut) }
         }
         Part::Other(_) => return None,
     };
+    let size = part.total_size();
     Some((part, size))
 }

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use overhear_model::call::{Call, CallEvent, CallId, CallKind, Clues, Server};
 use overhear_model::chunk::Connection;
 use overhear_model::health::Health;
-use overhear_model::http::{Ending, Request, Side};
+use overhear_model::heap_size;
+use overhear_model::http::{Ending, Interest, Request, Side};
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
+use overhear_model::memory::Budget;
 use overhear_model::time::Time;
 
 use crate::digest::Digest;
@@ -20,6 +23,7 @@ pub struct Context {
     pub config: Config,
     pub limits: Limits,
     pub health: Arc<Health>,
+    pub budget: Budget,
     pub digest: Arc<Digest>,
     pub codes: Codes,
     pub mcp: Mcp,
@@ -43,15 +47,19 @@ pub struct Origin {
     pub content: bool,
 }
 
+heap_size!(Origin { server, path });
+
 impl Context {
     pub fn new(config: Config, limits: Limits, health: Arc<Health>) -> Self {
+        let budget = Budget::new(limits.genai_memory());
         Self {
             digest: Arc::new(Digest::new(config.key)),
             config,
             limits,
             health,
             codes: Codes::default(),
-            mcp: Mcp::default(),
+            mcp: Mcp::new(&budget),
+            budget,
             events: VecDeque::new(),
             last_id: 0,
         }
@@ -69,6 +77,12 @@ impl Context {
             identity: Identity::read(request.headers),
             content: self.config.content && !request.connection.process.content_denied,
         }
+    }
+
+    /// Lets go of an exchange that gives no call.
+    pub fn ignore(&self, reason: Ignored, connection: &Connection) -> Interest {
+        self.health.ignore(reason, connection);
+        Interest::Ignore
     }
 
     /// A call that ends `now`, and of whose answer nothing is known yet.

@@ -1,15 +1,25 @@
 //! Follows one exchange: decides what it is, and hands its JSON to the reader for that.
+//!
+//! The request's head makes it a WebSocket, an MCP peer, or `Asking`. Once the request's body has shown what
+//! it is, `Asking` becomes `Answering` or an MCP peer. Each step can instead find that it is no call, and then
+//! gives the reason.
 
+use std::sync::Arc;
+
+use overhear_model::chunk::Connection;
+use overhear_model::heap_size;
 use overhear_model::http::{
     Ending, ExchangeId, HttpEvent, HttpEventKind as Kind, Incomplete, Interest, Part, Protocol, Request,
 };
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::HeapSize;
 use overhear_model::time::Time;
 
 use crate::apis::{self, Api, Route, vectors};
 use crate::call::{self, ModelCall};
 use crate::context::{Context, Origin};
 use crate::fault::Fault;
-use crate::json::{Json, Piece, Reader, Tape};
+use crate::json::{Json, JsonReader, Piece, Tape};
 use crate::mcp::{self, Peer};
 use crate::prompt::Prompt;
 use crate::socket::Socket;
@@ -19,6 +29,7 @@ const MAX_PATH: usize = 4096;
 pub enum Exchange {
     /// The request's body is arriving.
     Asking(Box<Asking>),
+    /// The request is a model call's, and its response is awaited or arriving.
     Answering(Box<Answering>),
     Socket(Box<Socket>),
     Mcp(Box<Peer>),
@@ -29,102 +40,98 @@ pub struct Asking {
     id: ExchangeId,
     origin: Origin,
     /// `None` where the path names no model API, which leaves MCP.
-    route: Option<Route>,
-    /// `None` until the body has shown it, where the path doesn't.
+    model: Option<ModelRequest>,
+    reader: JsonReader,
+}
+
+/// A request whose path allows it to be a model call.
+struct ModelRequest {
+    route: Route,
+    /// `None` where only the body can tell.
     api: Option<&'static Api>,
-    reader: Reader,
-    prompt: Option<Prompt>,
+    prompt: Prompt,
 }
 
 pub struct Answering {
     call: ModelCall,
     /// For a body that is no stream of messages. `None` once it can't be followed.
-    reader: Option<Reader>,
+    reader: Option<JsonReader>,
+}
+
+/// How much of a request's body was read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Whole,
+    Partial,
+}
+
+heap_size! {
+    Asking { origin, model, reader }
+    ModelRequest { prompt }
+    Answering { call, reader }
 }
 
 impl Exchange {
-    /// `None` if the request's head shows that it is no call.
-    pub fn open(context: &Context, id: ExchangeId, request: &Request<'_>, time: Time) -> Option<Self> {
+    /// Fails if the request's head shows that it is no call.
+    pub fn open(
+        context: &Context,
+        id: ExchangeId,
+        request: &Request<'_>,
+        time: Time,
+    ) -> Result<Self, Ignored> {
         let header = |name| request.headers.get(name).unwrap_or_default().to_ascii_lowercase();
         let path = request.path.unwrap_or_default().trim_end_matches('/');
         if path.len() > MAX_PATH {
-            return None;
+            return Err(Ignored::UnknownPath);
         }
         let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
         let is_socket = header("upgrade") == "websocket";
-        let is_mcp = request.protocol == Protocol::Stdio
+        let is_event_stream =
+            request.method == Some("GET") && !is_socket && header("accept").contains("text/event-stream");
+        if is_event_stream
+            || request.protocol == Protocol::Stdio
             || is_socket && header("sec-websocket-protocol") == "mcp"
-            || request.method == Some("GET") && !is_socket && header("accept").contains("text/event-stream");
-        if is_mcp {
+        {
             let origin = context.origin(request, path, time);
-            return Some(Self::Mcp(Box::new(Peer::new(
-                id,
-                origin,
-                request.protocol != Protocol::Stdio && !is_socket,
-            ))));
+            return Ok(Self::Mcp(Box::new(Peer::new(id, origin, is_event_stream))));
         }
         if is_socket {
             let socket = Socket::new(context.origin(request, path, time), request.path.is_some())?;
-            return Some(Self::Socket(Box::new(socket)));
+            return Ok(Self::Socket(Box::new(socket)));
         }
-        if request.method.is_some_and(|method| method != "POST")
-            || !matches!(&*header("mcp-method"), "" | "tools/call")
-        {
-            return None;
+        if request.method.is_some_and(|method| method != "POST") {
+            return Err(Ignored::NotPost);
         }
-        let (api, route) = match request.path {
-            Some(_) => apis::route(&path).map_or((None, None), |(api, route)| (api, Some(route))),
-            None => (None, Some(Route::default())),
+        if !matches!(&*header("mcp-method"), "" | "tools/call") {
+            return Err(Ignored::OtherRpcMethod);
+        }
+        let routed = match request.path {
+            Some(_) => apis::route(&path),
+            None => Some((None, Route::default())),
         };
         let content_type = header("content-type");
-        if route.is_none() && !content_type.is_empty() && !content_type.contains("json") {
-            return None;
+        if routed.is_none() && !content_type.is_empty() && !content_type.contains("json") {
+            return Err(Ignored::UnknownPath);
         }
         let origin = context.origin(request, path, time);
-        let reader =
-            Reader::new(api.map_or(&[], |api| api.lists), context.limits.message, context.limits.nesting);
-        let mut prompt = route.as_ref().map(|route| call::prompt(context, &origin, route));
-        if let (Some(prompt), Some(api)) = (&mut prompt, api) {
-            prompt.trust_ids = api.trust_ids;
-        }
-        Some(Self::Asking(Box::new(Asking { id, origin, route, api, reader, prompt })))
+        let model = routed.map(|(api, route)| ModelRequest::new(context, &origin, api, route));
+        let lists = model.as_ref().and_then(|model| model.api).map_or(&[][..], |api| api.lists);
+        let reader = JsonReader::new(lists, context.limits.message, context.limits.nesting);
+        Ok(Self::Asking(Box::new(Asking { id, origin, model, reader })))
     }
 
     pub fn event(&mut self, context: &mut Context, tape: &mut Tape, event: HttpEvent<'_>) -> Interest {
         let HttpEvent { kind, time, .. } = event;
-        if let Self::Asking(asking) = self {
-            let (next, passed_on) = match kind {
-                Kind::Request(_) => return Interest::Keep,
-                Kind::Body { part: Part::Request, bytes } => match asking.feed(context, bytes, time) {
-                    Ok(None) => return Interest::Keep,
-                    Ok(next) => (next, false),
-                    Err(Stop::NoCall) => (None, false),
-                    Err(Stop::Unreadable(cause)) => (asking.abandon(context, Some(cause), time), false),
-                },
-                Kind::Message { part: Part::Request, .. } => (None, false),
-                Kind::Lost { part: Part::Request, cause } => {
-                    (asking.abandon(context, Some(cause), time), false)
-                }
-                Kind::End(Part::Request) if asking.reader.is_idle() => {
-                    let certain = asking.route.as_ref().is_some_and(|route| route.certain);
-                    (certain.then(|| asking.abandon(context, None, time)).flatten(), false)
-                }
-                Kind::End(Part::Request) => {
-                    (asking.abandon(context, Some(Incomplete::Malformed), time), false)
-                }
-                // The server answered, or one side gave up, before the request was over.
-                _ => (asking.abandon(context, None, time), true),
-            };
-            let Some(next) = next else { return Interest::Ignore };
-            *self = next;
-            if !passed_on {
-                return Interest::Keep;
-            }
-        }
         match self {
-            Self::Asking(_) | Self::Over => Interest::Ignore,
-            Self::Socket(socket) => socket.event(context, tape, kind, time),
-            Self::Mcp(peer) => peer.event(context, tape, kind, time),
+            Self::Asking(asking) => {
+                *self = match asking.event(context, kind, time) {
+                    Ok(None) => return Interest::Keep,
+                    Ok(Some(next)) => next,
+                    Err(reason) => return context.ignore(reason, &asking.origin.connection),
+                };
+                debug_assert!(!matches!(self, Self::Asking(_)));
+                if is_of_request(kind) { Interest::Keep } else { self.event(context, tape, event) }
+            }
             Self::Answering(answering) => {
                 answering.event(context, tape, kind, time);
                 let ending = match kind {
@@ -137,6 +144,9 @@ impl Exchange {
                 }
                 Interest::Ignore
             }
+            Self::Socket(socket) => socket.event(context, tape, kind, time),
+            Self::Mcp(peer) => peer.event(context, tape, kind, time),
+            Self::Over => Interest::Ignore,
         }
     }
 
@@ -144,16 +154,17 @@ impl Exchange {
     pub fn shed(&mut self, context: &mut Context, time: Time) -> Interest {
         match self {
             Self::Asking(asking) => {
-                let Some(next) = asking.abandon(context, Some(Incomplete::MemoryLimit), time) else {
-                    return Interest::Ignore;
+                *self = match asking.abandon(context, Some(Incomplete::MemoryLimit), time) {
+                    Ok(next) => next,
+                    Err(reason) => return context.ignore(reason, &asking.origin.connection),
                 };
-                *self = next;
                 if let Self::Answering(answering) = self {
                     answering.call.shed_request();
                 }
             }
             Self::Answering(answering) => {
-                if answering.call.reply.size() + answering.buffered() > answering.call.size() / 2 {
+                let response_size = answering.call.reply.heap_size() + answering.reader.heap_size();
+                if response_size > answering.call.heap_size() / 2 {
                     answering.lose(Incomplete::MemoryLimit, time);
                 } else {
                     answering.call.shed_request();
@@ -165,102 +176,162 @@ impl Exchange {
         Interest::Keep
     }
 
-    pub fn size(&self) -> usize {
+    /// `None` once it is over.
+    pub fn connection(&self) -> Option<&Arc<Connection>> {
         match self {
-            Self::Asking(asking) => {
-                let prompt = asking.prompt.as_ref().map_or(0, Prompt::size);
-                size_of::<Asking>() + asking.origin.path.len() + asking.reader.size() + prompt
-            }
-            Self::Answering(answering) => {
-                size_of::<Answering>() + answering.call.size() + answering.buffered()
-            }
-            Self::Socket(socket) => socket.size(),
-            Self::Mcp(peer) => peer.size(),
+            Self::Asking(asking) => Some(&asking.origin.connection),
+            Self::Answering(answering) => Some(answering.call.connection()),
+            Self::Socket(socket) => Some(&socket.origin.connection),
+            Self::Mcp(peer) => Some(&peer.origin.connection),
+            Self::Over => None,
+        }
+    }
+}
+
+impl HeapSize for Exchange {
+    fn heap_size(&self) -> usize {
+        match self {
+            Self::Asking(asking) => asking.heap_size(),
+            Self::Answering(answering) => answering.heap_size(),
+            Self::Socket(socket) => socket.heap_size(),
+            Self::Mcp(peer) => peer.heap_size(),
             Self::Over => 0,
         }
     }
 }
 
-enum Stop {
-    NoCall,
-    Unreadable(Incomplete),
+fn is_of_request(kind: Kind<'_>) -> bool {
+    match kind {
+        Kind::Request(_) => true,
+        Kind::Body { part, .. } | Kind::Message { part, .. } | Kind::Lost { part, .. } | Kind::End(part) => {
+            part == Part::Request
+        }
+        Kind::Response(_) | Kind::Finish(_) => false,
+    }
 }
 
 impl Asking {
-    /// Gives what follows, once the request is whole.
-    fn feed(&mut self, context: &mut Context, bytes: &[u8], time: Time) -> Result<Option<Exchange>, Stop> {
-        let Self { id, origin, route, api, reader, prompt } = self;
-        let mut outcome = None;
-        let read = reader.feed(bytes, &mut |piece| match (piece, *api, &mut *prompt) {
-            _ if outcome.is_some() => {}
-            (Piece::Item(list, item), Some(api), Some(prompt)) => {
-                prompt.saw(item);
-                (api.item)(prompt, list, item);
+    /// Gives what the exchange becomes, once the request is over.
+    fn event(
+        &mut self,
+        context: &mut Context,
+        kind: Kind<'_>,
+        time: Time,
+    ) -> Result<Option<Exchange>, Ignored> {
+        let cause = match kind {
+            Kind::Request(_) => return Ok(None),
+            Kind::Body { part: Part::Request, bytes } => return self.feed(context, bytes, time),
+            Kind::Message { part: Part::Request, .. } => return Err(Ignored::UnknownRequest),
+            Kind::Lost { part: Part::Request, cause } => Some(cause),
+            Kind::End(Part::Request) if !self.reader.is_idle() => Some(Incomplete::Malformed),
+            // The body held no JSON object, so only the path can make it a call.
+            Kind::End(Part::Request) => match &self.model {
+                Some(model) if model.route.certain => None,
+                Some(_) => return Err(Ignored::UnknownRequest),
+                None => return Err(Ignored::UnknownPath),
+            },
+            // The server answered, or one side gave up, before the request was over.
+            _ => None,
+        };
+        self.abandon(context, cause, time).map(Some)
+    }
+
+    fn feed(&mut self, context: &mut Context, bytes: &[u8], time: Time) -> Result<Option<Exchange>, Ignored> {
+        let Self { id, origin, model, reader } = self;
+        let mut next = None;
+        let read = reader.feed(bytes, &mut |piece| match piece {
+            _ if next.is_some() => {}
+            Piece::Item(list, item) => {
+                if let Some(ModelRequest { api: Some(api), prompt, .. }) = model {
+                    prompt.saw(item);
+                    (api.item)(prompt, list, item);
+                }
             }
-            (Piece::Item(..), ..) => {}
-            (Piece::Document(request), ..) if request.has("jsonrpc") => {
+            Piece::Document(request) if request.has("jsonrpc") => {
                 let peer = Peer::post(context, *id, origin, request, time);
-                outcome = Some(peer.map(|peer| Exchange::Mcp(Box::new(peer))));
+                next = Some(peer.map(|peer| Exchange::Mcp(Box::new(peer))));
             }
-            (Piece::Document(request), ..) => {
-                let target = route.as_ref().zip(prompt.take());
-                outcome = Some(target.and_then(|(route, prompt)| {
-                    conclude(context, origin, (*api, route), prompt, request, true, time)
-                }));
+            Piece::Document(request) => {
+                let model = model.take().ok_or(Ignored::UnknownPath);
+                let call =
+                    model.and_then(|model| model.conclude(context, origin, request, Extent::Whole, time));
+                next = Some(call.map(Exchange::Answering));
             }
         });
-        match (outcome, read) {
-            (Some(next), _) => next.map(Some).ok_or(Stop::NoCall),
-            (None, Err(cause)) => Err(Stop::Unreadable(cause)),
-            (None, Ok(())) if route.is_none() && !mcp::may_start(reader) => Err(Stop::NoCall),
+        match (next, read) {
+            (Some(next), _) => next.map(Some),
+            (None, Err(cause)) => self.abandon(context, Some(cause), time).map(Some),
+            (None, Ok(())) if model.is_none() && !mcp::may_start(reader) => Err(Ignored::UnknownPath),
             (None, Ok(())) => Ok(None),
         }
     }
 
     /// Goes on with what was seen of a request that will never be whole.
-    fn abandon(&mut self, context: &mut Context, cause: Option<Incomplete>, time: Time) -> Option<Exchange> {
+    fn abandon(
+        &mut self,
+        context: &mut Context,
+        cause: Option<Incomplete>,
+        time: Time,
+    ) -> Result<Exchange, Ignored> {
         let request = self.reader.salvage();
-        let Some((route, prompt)) = self.route.as_ref().zip(self.prompt.take()) else {
-            context.health.messages_skipped.add(u64::from(request.word("method") == b"tools/call"));
-            return None;
+        let Some(model) = self.model.take() else {
+            return Err(match cause {
+                _ if request.word("method") == b"tools/call" => Ignored::McpRequestCut,
+                Some(Incomplete::BytesLost) => Ignored::BytesLost,
+                _ => Ignored::UnknownPath,
+            });
         };
-        if cause == Some(Incomplete::Malformed) && !route.certain {
-            return None;
+        if cause == Some(Incomplete::Malformed) && !model.route.certain {
+            return Err(Ignored::UnknownRequest);
         }
-        let mut next = conclude(context, &self.origin, (self.api, route), prompt, request, false, time)?;
-        if let (Exchange::Answering(answering), Some(cause)) = (&mut next, cause) {
+        let mut answering = model.conclude(context, &self.origin, request, Extent::Partial, time)?;
+        if let Some(cause) = cause {
             answering.call.mark(cause);
         }
-        Some(next)
+        Ok(Exchange::Answering(answering))
     }
 }
 
-/// Makes a call of a request, unless its shape says that it is none.
-fn conclude(
-    context: &mut Context,
-    origin: &Origin,
-    (api, route): (Option<&'static Api>, &Route),
-    mut prompt: Prompt,
-    request: Json<'_>,
-    whole: bool,
-    time: Time,
-) -> Option<Exchange> {
-    let fitting = match api {
-        Some(api) => (route.certain || (api.fits)(request)).then_some(api),
-        None => apis::asked_by(request),
-    };
-    // Of a request that was seen in part, the response may still tell.
-    let api = fitting.or(api.or(Some(apis::DEFAULT)).filter(|_| !whole))?;
-    api.read(&mut prompt, request);
-    if prompt.prewarm {
-        return None;
+impl ModelRequest {
+    fn new(context: &Context, origin: &Origin, api: Option<&'static Api>, route: Route) -> Self {
+        let mut prompt = call::prompt(context, origin, &route);
+        if let Some(api) = api {
+            prompt.trust_ids = api.trust_ids;
+        }
+        Self { route, api, prompt }
     }
-    let mut call = ModelCall::new(context, origin, (api, route), prompt, whole, time);
-    if fitting.is_some() {
-        call.announce(context);
+
+    /// Makes a call of the request, unless its shape says that it is none.
+    fn conclude(
+        self,
+        context: &mut Context,
+        origin: &Origin,
+        request: Json<'_>,
+        extent: Extent,
+        time: Time,
+    ) -> Result<Box<Answering>, Ignored> {
+        let Self { route, api, mut prompt } = self;
+        let fitting = match api {
+            Some(api) => (route.certain || (api.fits)(request)).then_some(api),
+            None => apis::asked_by(request),
+        };
+        let api = match (fitting, extent) {
+            (Some(api), _) => api,
+            // The response may still tell.
+            (None, Extent::Partial) => api.unwrap_or(apis::DEFAULT),
+            (None, Extent::Whole) => return Err(Ignored::UnknownRequest),
+        };
+        api.read(&mut prompt, request);
+        if prompt.prewarm {
+            return Err(Ignored::Prewarm);
+        }
+        let mut call = ModelCall::new(context, origin, (api, &route), prompt, extent == Extent::Whole, time);
+        if fitting.is_some() {
+            call.announce(context);
+        }
+        let reader = Some(JsonReader::new(vectors::LISTS, context.limits.message, context.limits.nesting));
+        Ok(Box::new(Answering { call, reader }))
     }
-    let reader = Some(Reader::new(vectors::LISTS, context.limits.message, context.limits.nesting));
-    Some(Exchange::Answering(Box::new(Answering { call, reader })))
 }
 
 impl Answering {
@@ -309,9 +380,5 @@ impl Answering {
             self.call.fragment(reader.salvage(), time);
         }
         self.call.lose(cause);
-    }
-
-    fn buffered(&self) -> usize {
-        self.reader.as_ref().map_or(0, Reader::size)
     }
 }

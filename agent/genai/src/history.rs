@@ -2,6 +2,7 @@
 
 use overhear_model::call::{Author, ToolResult, Turn};
 use overhear_model::hash::Hash;
+use overhear_model::memory::HeapSize;
 
 use crate::capture;
 use crate::digest::Digest;
@@ -23,7 +24,16 @@ pub struct History {
     /// The results before this one have given up their content to newer ones.
     oldest_content: usize,
     content_size: usize,
-    heap_size: usize,
+    /// What the turns and results own, but for content.
+    owned_size: usize,
+}
+
+impl HeapSize for History {
+    /// From running sums, since it is asked after each piece of a request.
+    fn heap_size(&self) -> usize {
+        let lists = size_of_val(self.turns.as_slice()) + size_of_val(self.results.as_slice());
+        lists + self.echo.text.len() + self.owned_size + self.content_size
+    }
 }
 
 impl History {
@@ -89,27 +99,18 @@ impl History {
         let (said, echoed) = (self.turn_hash.take(), self.echo.take(digest));
         let hash = if author == Author::Assistant { echoed } else { said.unwrap_or_default() };
         digest.extend(&mut self.hash, Hash(hash.0 ^ author as u128));
-        self.heap_size += self.texts.capacity() * size_of::<Hash>();
+        self.owned_size += self.texts.heap_size();
         self.turns.push(Turn { author, hash, texts: std::mem::take(&mut self.texts) });
     }
 
-    pub fn size(&self) -> usize {
-        self.turns.len() * size_of::<Turn>()
-            + self.results.len() * size_of::<ToolResult>()
-            + self.echo.text.len()
-            + self.heap_size
-            + self.content_size
-    }
-
     fn add_result(&mut self, result: ToolResult) {
-        self.heap_size +=
-            [&result.call_id, &result.name].into_iter().flatten().map(String::len).sum::<usize>();
-        self.content_size += result.content.as_ref().map_or(0, |text| text.0.len());
+        self.owned_size += result.call_id.heap_size() + result.name.heap_size();
+        self.content_size += result.content.heap_size();
         self.results.push(result);
         while self.content_size > capture::MAX_TOTAL
             && let Some(old) = self.results.get_mut(self.oldest_content)
         {
-            self.content_size -= old.content.take().map_or(0, |text| text.0.len());
+            self.content_size -= old.content.take().heap_size();
             self.oldest_content += 1;
         }
     }

@@ -33,7 +33,9 @@ use overhear_model::call::CallEvent;
 use overhear_model::hash::HashKey;
 use overhear_model::health::Health;
 use overhear_model::http::{Ending, ExchangeId, HttpEvent, HttpEventKind, HttpSink, Incomplete, Interest};
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
+use overhear_model::memory::{Charge, HeapSize};
 use overhear_model::time::Time;
 
 use crate::context::Context;
@@ -41,8 +43,8 @@ use crate::exchange::Exchange;
 use crate::json::Tape;
 pub use crate::prices::{Prices, PricesError};
 
-/// From this size, an exchange is among the first to give up memory.
-const LARGE: usize = 16 << 10;
+/// Charges are rounded up to this, so that most events leave them as they are.
+const CHARGE_STEP: usize = 512;
 /// The most that the shared tape keeps between messages.
 const IDLE_TAPE: usize = 256 << 10;
 
@@ -60,10 +62,9 @@ pub struct Config {
 pub struct Genai {
     context: Context,
     tape: Tape,
-    /// Each with the size at which it is counted.
-    exchanges: HashMap<ExchangeId, (Exchange, usize)>,
+    exchanges: HashMap<ExchangeId, (Exchange, Charge)>,
+    /// The exchanges that are the first to give up memory, by the size of their charge.
     large: BTreeSet<(usize, ExchangeId)>,
-    size: usize,
 }
 
 impl Genai {
@@ -73,7 +74,6 @@ impl Genai {
             tape: Tape::default(),
             exchanges: HashMap::default(),
             large: BTreeSet::new(),
-            size: 0,
         }
     }
 
@@ -83,7 +83,7 @@ impl Genai {
 
     /// The bytes that open exchanges hold, as counted against the memory limit.
     pub fn size(&self) -> usize {
-        self.size + self.context.mcp.size()
+        self.context.budget.used()
     }
 
     /// Lets `step` work on an exchange, then counts its size anew or forgets it.
@@ -92,19 +92,19 @@ impl Genai {
         id: ExchangeId,
         step: impl FnOnce(&mut Exchange, &mut Context, &mut Tape) -> Interest,
     ) -> Interest {
-        let Some((exchange, counted)) = self.exchanges.get_mut(&id) else { return Interest::Ignore };
+        let Some((exchange, charge)) = self.exchanges.get_mut(&id) else { return Interest::Ignore };
         let interest = step(exchange, &mut self.context, &mut self.tape);
-        let size = if interest == Interest::Keep { exchange.size().next_multiple_of(512) } else { 0 };
-        let old = std::mem::replace(counted, size);
-        if size != old {
-            self.size = self.size + size - old;
-            self.large.remove(&(old, id));
-            self.large.extend((size >= LARGE).then_some((size, id)));
+        let size =
+            if interest == Interest::Keep { exchange.heap_size().next_multiple_of(CHARGE_STEP) } else { 0 };
+        if size != charge.bytes() {
+            self.large.remove(&(charge.bytes(), id));
+            self.large.extend((size >= Charge::LARGE).then_some((size, id)));
+            charge.force(size, &self.context.budget);
         }
         if interest == Interest::Ignore {
             self.exchanges.remove(&id);
         }
-        if self.tape.size() > IDLE_TAPE {
+        if self.tape.heap_size() > IDLE_TAPE {
             self.tape = Tape::default();
         }
         interest
@@ -112,15 +112,19 @@ impl Genai {
 
     /// The largest exchanges give up their buffers. If that is not enough, they end.
     fn make_room(&mut self, current: ExchangeId, time: Time) {
-        while self.size() > self.context.limits.genai_memory() {
+        while self.context.budget.is_exceeded() {
             let victim = self.large.last().map_or(current, |&(_, id)| id);
             let before = self.size();
             self.update(victim, |exchange, context, _| exchange.shed(context, time));
             if self.size() >= before {
                 let kind = HttpEventKind::Finish(Ending::Unknown(Incomplete::MemoryLimit));
                 let event = HttpEvent { exchange: victim, time, kind };
-                self.update(victim, |exchange, context, tape| exchange.event(context, tape, event));
-                self.context.health.messages_skipped.add(1);
+                self.update(victim, |exchange, context, tape| {
+                    if let Some(connection) = exchange.connection() {
+                        context.health.ignore(Ignored::MemoryLimit, connection);
+                    }
+                    exchange.event(context, tape, event)
+                });
             }
             if self.large.is_empty() && !self.exchanges.contains_key(&current) {
                 return;
@@ -133,13 +137,13 @@ impl HttpSink for Genai {
     fn event(&mut self, event: HttpEvent<'_>) -> Interest {
         let id = event.exchange;
         if let HttpEventKind::Request(request) = event.kind {
-            let Some(exchange) = Exchange::open(&self.context, id, request, event.time) else {
-                return Interest::Ignore;
-            };
-            self.exchanges.entry(id).or_insert((exchange, 0));
+            match Exchange::open(&self.context, id, request, event.time) {
+                Ok(exchange) => _ = self.exchanges.entry(id).or_insert((exchange, Charge::default())),
+                Err(reason) => return self.context.ignore(reason, request.connection),
+            }
         }
         let interest = self.update(id, |exchange, context, tape| exchange.event(context, tape, event));
-        if self.size() <= self.context.limits.genai_memory() {
+        if !self.context.budget.is_exceeded() {
             return interest;
         }
         self.make_room(id, event.time);

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 
 use overhear_model::call::{Call, CallEvent, CallKind, McpCall, Server, ToolCall};
 use overhear_model::hash::Hash;
+use overhear_model::heap_size;
 use overhear_model::http::{Ending, ExchangeId, HttpEventKind as Kind, Incomplete, Interest, Part, Side};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::{Budget, Charge, HeapSize, tree_entry};
 use overhear_model::process::ProcessId;
 use overhear_model::time::Time;
 
 use crate::context::{self, Context, Origin};
-use crate::json::{Json, Piece, Reader, Tape};
+use crate::json::{Json, JsonReader, Piece, Tape};
 use crate::{headers, tool};
 
 const MAX_LISTENERS: usize = 1024;
@@ -17,25 +20,29 @@ const MAX_PAUSED: usize = 256;
 const MAX_OPEN_CALLS: usize = 4096;
 
 /// What reaches across exchanges.
-#[derive(Default)]
 pub struct Mcp {
-    /// By the exchange that will carry the answer, and the JSON-RPC id.
-    open: BTreeMap<(ExchangeId, String), Box<Call>>,
-    size: usize,
+    open: BTreeMap<CallKey, (Box<Call>, Charge)>,
+    /// The part of the stage's budget that open calls may take.
+    budget: Budget,
     /// The event streams of the HTTP+SSE transport, which carry the answers to other exchanges.
     listeners: Vec<(Endpoint, ExchangeId)>,
     /// Calls that wait for the client to come back with more input, and when they began.
     paused: VecDeque<(Hash, Time)>,
 }
 
+/// The exchange that will carry a call's answer, and its JSON-RPC id.
+type CallKey = (ExchangeId, String);
+
 /// An exchange that carries JSON-RPC.
 pub struct Peer {
     id: ExchangeId,
-    origin: Origin,
+    pub origin: Origin,
     role: Role,
-    reader: Option<Reader>,
+    reader: Option<JsonReader>,
     status: Option<u16>,
 }
+
+heap_size!(Peer { origin, reader });
 
 enum Role {
     /// A pipe or WebSocket, with many calls.
@@ -44,7 +51,7 @@ enum Role {
     Unproven,
     Listener,
     /// One call, by the key under which it is open.
-    Post((ExchangeId, String)),
+    Post(CallKey),
 }
 
 #[derive(PartialEq)]
@@ -56,25 +63,34 @@ struct Endpoint {
 }
 
 /// Whether a body that has begun can still be JSON-RPC, which has only these keys.
-pub fn may_start(reader: &Reader) -> bool {
+pub fn may_start(reader: &JsonReader) -> bool {
     match reader.first_key() {
         Some(key) => matches!(key, b"jsonrpc" | b"id" | b"method" | b"params"),
-        None => reader.size() < 64 << 10,
+        None => reader.heap_size() < 64 << 10,
     }
 }
 
 impl Mcp {
-    pub fn size(&self) -> usize {
-        self.size
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            open: BTreeMap::new(),
+            budget: budget.part(budget.limit() / 4),
+            listeners: Vec::new(),
+            paused: VecDeque::new(),
+        }
     }
 
-    fn take(&mut self, key: &(ExchangeId, String)) -> Option<Box<Call>> {
-        let call = self.open.remove(key)?;
-        self.size -= size(&call);
-        Some(call)
+    fn insert(&mut self, key: CallKey, call: Box<Call>) {
+        let size = tree_entry::<CallKey, (Box<Call>, Charge)>() + key.1.heap_size() + call.heap_size();
+        let replaced = self.open.insert(key, (call, Charge::forced(size, &self.budget)));
+        debug_assert!(replaced.is_none(), "two open calls have one id");
     }
 
-    fn keys(&self, exchange: ExchangeId) -> Vec<(ExchangeId, String)> {
+    fn take(&mut self, key: &CallKey) -> Option<Box<Call>> {
+        self.open.remove(key).map(|(call, _)| call)
+    }
+
+    fn keys(&self, exchange: ExchangeId) -> Vec<CallKey> {
         let from = self.open.range((exchange, String::new())..).map(|(key, _)| key);
         from.take_while(|key| key.0 == exchange).cloned().collect()
     }
@@ -91,25 +107,26 @@ impl Peer {
         }
     }
 
-    /// `None` unless the request is a tool call whose answer can be found.
+    /// Fails unless the request is a tool call whose answer can be found.
     pub fn post(
         context: &mut Context,
         id: ExchangeId,
         origin: &Origin,
         request: Json<'_>,
         now: Time,
-    ) -> Option<Self> {
+    ) -> Result<Self, Ignored> {
         let endpoint = Endpoint::of(origin, &origin.path);
         let mut listeners = context.mcp.listeners.iter().filter(|(other, _)| *other == endpoint);
         // Sessions differ only in the URL's query, which is never read.
         let carrier = match (listeners.next(), listeners.next()) {
             (None, _) => id,
             (Some(&(_, listener)), None) => listener,
-            _ => return None,
+            _ if request.get("method").str().decode() == "tools/call" => return Err(Ignored::McpAmbiguous),
+            _ => return Err(Ignored::OtherRpcMethod),
         };
         let key = ask(context, carrier, origin, request, now)?;
-        let reader = Some(Reader::new(&[], context.limits.message, context.limits.nesting));
-        Some(Self { id, origin: origin.clone(), role: Role::Post(key), reader, status: None })
+        let reader = Some(JsonReader::new(&[], context.limits.message, context.limits.nesting));
+        Ok(Self { id, origin: origin.clone(), role: Role::Post(key), reader, status: None })
     }
 
     pub fn event(&mut self, context: &mut Context, tape: &mut Tape, kind: Kind<'_>, time: Time) -> Interest {
@@ -120,11 +137,16 @@ impl Peer {
                 return self.listen(context, data);
             }
             (Kind::Request(_) | Kind::End(Part::Request), _) => {}
-            (_, Role::Unproven) => return Interest::Ignore,
+            (_, Role::Unproven) => return context.ignore(Ignored::OtherEventStream, &self.origin.connection),
             (Kind::Message { part, data, .. }, _) => match tape.parse(data, context.limits.nesting) {
                 Ok(message) if part == Part::Response => answer(context, id, message, status, time),
                 Ok(message) => {
-                    ask(context, id, &self.origin.next(time), message, time);
+                    if let Err(reason) = ask(context, id, &self.origin.next(time), message, time) {
+                        context.health.ignore(reason, &self.origin.connection);
+                    }
+                }
+                Err(cause) if part == Part::Request => {
+                    context.health.ignore(cause.into(), &self.origin.connection)
                 }
                 Err(Incomplete::Malformed) => {}
                 Err(cause) => self.lose(context, part, cause),
@@ -153,17 +175,13 @@ impl Peer {
         Interest::Keep
     }
 
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + self.origin.path.len() + self.reader.as_ref().map_or(0, Reader::size)
-    }
-
     fn listen(&mut self, context: &mut Context, url: &[u8]) -> Interest {
         let url = String::from_utf8_lossy(url.get(..2048).unwrap_or(url));
         let url = url.split('?').next().unwrap_or_default().trim();
         let path =
             url.split_once("://").map_or(url, |(_, rest)| &rest[rest.find('/').unwrap_or(rest.len())..]);
         if context.mcp.listeners.len() >= MAX_LISTENERS {
-            return Interest::Ignore;
+            return context.ignore(Ignored::McpLimit, &self.origin.connection);
         }
         context.mcp.listeners.push((Endpoint::of(&self.origin, path), self.id));
         self.role = Role::Listener;
@@ -175,7 +193,7 @@ impl Peer {
             return;
         }
         for key in context.mcp.keys(self.id) {
-            if let Some(call) = context.mcp.open.get_mut(&key) {
+            if let Some((call, _)) = context.mcp.open.get_mut(&key) {
                 call.incomplete.get_or_insert(cause);
             }
         }
@@ -190,13 +208,15 @@ impl Peer {
         context.mcp.listeners.retain(|(_, listener)| *listener != self.id);
         for key in keys {
             let Some(mut call) = context.mcp.take(&key) else { continue };
-            (call.end, call.status, call.error) =
-                (time, self.status, refused.map(|status| status.to_string()));
+            call.end = time;
+            call.status = self.status;
+            call.error = refused.map(|status| status.to_string());
             match (ending, &self.role) {
                 // The answer may have been in a gap, long ago.
                 _ if call.incomplete.is_some() || refused.is_some() => {}
                 // It will come on a stream that is resumed later, or that began before we did.
                 (Ending::Complete, Role::Post(_)) => {
+                    context.health.ignore(Ignored::McpAnswerElsewhere, &call.connection);
                     context.events.push_back(CallEvent::Withdrawn(call.id));
                     continue;
                 }
@@ -222,28 +242,31 @@ fn ask(
     origin: &Origin,
     message: Json<'_>,
     now: Time,
-) -> Option<(ExchangeId, String)> {
+) -> Result<CallKey, Ignored> {
     let params = message.get("params");
     let method = message.get("method").str().decode();
-    if method == "notifications/cancelled" {
-        let mut call = context.mcp.take(&(carrier, params.get("requestId").label().id()?))?;
+    if method == "notifications/cancelled"
+        && let Some(id) = params.get("requestId").label().id()
+        && let Some(mut call) = context.mcp.take(&(carrier, id))
+    {
         call.end = now;
         context::cut_short(&mut call, Ending::Cancelled);
         context.events.push_back(CallEvent::Finished(call));
     }
     if method != "tools/call" {
-        return None;
+        return Err(Ignored::OtherRpcMethod);
     }
-    let key = (carrier, message.get("id").label().id()?);
-    let full =
-        context.mcp.open.len() >= MAX_OPEN_CALLS || context.mcp.size > context.limits.genai_memory() / 4;
-    if full || context.mcp.open.contains_key(&key) {
-        context.health.messages_skipped.add(1);
-        return None;
+    let key = (carrier, message.get("id").label().id().ok_or(Ignored::Malformed)?);
+    if context.mcp.open.len() >= MAX_OPEN_CALLS || context.mcp.budget.is_exceeded() {
+        return Err(Ignored::McpLimit);
+    }
+    if context.mcp.open.contains_key(&key) {
+        return Err(Ignored::McpAmbiguous);
     }
     let meta = params.get("_meta");
     let id = meta.get("claudecode/toolUseId").or(meta.get("callId")).str().id();
-    let mut tool = ToolCall { id, name: params.get("name").str().name()?, ..ToolCall::default() };
+    let name = params.get("name").str().name().ok_or(Ignored::Malformed)?;
+    let mut tool = ToolCall { id, name, ..ToolCall::default() };
     tool::describe(
         &mut tool,
         &context.digest,
@@ -265,9 +288,8 @@ fn ask(
     if let CallKind::Mcp(mcp) = &mut call.kind {
         mcp.tool.arguments = arguments;
     }
-    context.mcp.size += size(&call);
-    context.mcp.open.insert(key.clone(), call);
-    Some(key)
+    context.mcp.insert(key.clone(), call);
+    Ok(key)
 }
 
 /// Reads a server's message. Its own requests have ids too, but those have a method.
@@ -283,9 +305,12 @@ fn answer(context: &mut Context, carrier: ExchangeId, message: Json<'_>, status:
     }
     // After either of these the tool has not ended, so this exchange's times are not the tool's.
     if paused || result.word("resultType") == b"task" || result.has("task") && !result.has("content") {
+        context.health.ignore(Ignored::McpUnfinished, &call.connection);
         return context.events.push_back(CallEvent::Withdrawn(call.id));
     }
-    (call.end, call.status, call.incomplete) = (now, status, None);
+    call.end = now;
+    call.status = status;
+    call.incomplete = None;
     if error.exists() {
         let code = error.get("code").i64().filter(|code| (-32768..1000).contains(code));
         call.error = Some(code.map_or_else(|| "_OTHER".to_owned(), |code| code.to_string()));
@@ -306,9 +331,4 @@ fn identity(context: &Context, call: &Call) -> Hash {
         .digest
         .join(context.digest.bytes(tool.name.as_bytes()), tool.arguments_hash.unwrap_or_default());
     context.digest.join(hash, Hash(call.connection.process.id.0.into()))
-}
-
-fn size(call: &Call) -> usize {
-    let CallKind::Mcp(McpCall { tool, request_id, .. }) = &call.kind else { return 0 };
-    size_of::<Call>() + 2 * request_id.len() + tool.arguments.as_ref().map_or(0, |text| text.0.len())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use overhear_model::call::{Author, Clues, Detail, Inference, Operation};
 use overhear_model::hash::Hash;
+use overhear_model::heap_size;
 
 use crate::capture::Capture;
 use crate::digest::Digest;
@@ -31,6 +32,8 @@ pub struct Prompt {
     body: Option<Hash>,
     capture: Option<Box<Capture>>,
 }
+
+heap_size!(Prompt { history, capture });
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -220,10 +223,6 @@ impl Prompt {
     /// Adds a piece of the body to the hash by which a retry is known.
     pub fn saw(&mut self, piece: Json<'_>) {
         self.digest.extend(&mut self.body, self.digest.bytes(piece.raw()));
-    }
-
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + self.history.size() + self.capture.as_ref().map_or(0, |capture| capture.size())
     }
 
     /// Unless the request was seen `whole`, it gets no hashes and no history.

@@ -8,6 +8,7 @@
 use overhear_model::call::{Clues, Inference, ToolCall};
 use overhear_model::content::{Message, MessagePart};
 use overhear_model::http::Incomplete;
+use overhear_model::memory::HeapSize;
 
 use crate::capture;
 use crate::digest::Digest;
@@ -45,7 +46,8 @@ pub struct Reply {
     choices: Vec<Choice>,
     /// The choice that takes parts.
     current: usize,
-    heap_size: usize,
+    /// A running sum of what the choices own.
+    output_size: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -213,7 +215,7 @@ impl Reply {
     }
 
     pub fn extend_call(&mut self, at: usize, arguments: Json<'_>) {
-        self.heap_size += arguments.raw().len();
+        self.output_size += arguments.raw().len();
         let Some(call) = self.calls().get_mut(at) else { return };
         if arguments.is_string() {
             call.pieces.extend_from_slice(arguments.str().raw());
@@ -226,7 +228,7 @@ impl Reply {
     pub fn restart(&mut self) {
         self.choices.clear();
         self.current = 0;
-        self.heap_size = 0;
+        self.output_size = 0;
         self.gap = false;
     }
 
@@ -240,7 +242,7 @@ impl Reply {
     pub fn lose(&mut self) {
         self.gap = true;
         self.meter.lose();
-        self.heap_size = 0;
+        self.output_size = 0;
         for choice in &mut self.choices {
             choice.echo = Echo::default();
             choice.reasoning = Vec::new();
@@ -248,7 +250,7 @@ impl Reply {
             for call in &mut choice.calls {
                 call.pieces = Vec::new();
                 call.value = Vec::new();
-                self.heap_size += call.size();
+                self.output_size += call.size_without_arguments();
             }
         }
     }
@@ -257,10 +259,6 @@ impl Reply {
     pub fn garble(&mut self) {
         self.flaw = Some(Incomplete::Malformed);
         self.lose();
-    }
-
-    pub fn size(&self) -> usize {
-        self.heap_size + self.choices.len() * size_of::<Choice>()
     }
 
     /// Fills in the output. `ended` says that the response was seen to reach its end.
@@ -330,22 +328,28 @@ impl Reply {
     }
 }
 
+impl HeapSize for Reply {
+    fn heap_size(&self) -> usize {
+        self.output_size + size_of_val(self.choices.as_slice())
+    }
+}
+
 impl Parts for Reply {
     fn push(&mut self, part: Part<'_>) {
         let (keep, content) = (!self.gap, self.content && !self.gap);
         match part {
             Part::Text(text) | Part::Reasoning(text) if text.is_empty() => return,
             Part::Text(text) if keep => {
-                self.heap_size += text.raw().len();
+                self.output_size += text.raw().len();
                 self.choice().echo.text.extend_from_slice(text.raw());
             }
             Part::Reasoning(text) if content => {
-                self.heap_size += text.raw().len();
+                self.output_size += text.raw().len();
                 self.choice().reasoning.extend_from_slice(text.raw());
             }
-            Part::Media(_) if content && self.heap_size < capture::MAX_TOTAL => {
+            Part::Media(_) if content && self.output_size < capture::MAX_TOTAL => {
                 if let Some((part, size)) = capture::convert(part, &mut false) {
-                    self.heap_size += size;
+                    self.output_size += size;
                     self.choice().media.push(part);
                 }
             }
@@ -355,7 +359,7 @@ impl Parts for Reply {
             Part::Call { id, name, arguments } => {
                 let (at, call) =
                     (self.calls().len(), Draft { id: id.id(), name: name.name(), ..Draft::default() });
-                self.heap_size += call.size();
+                self.output_size += call.size_without_arguments();
                 self.calls().push(call);
                 self.extend_call(at, arguments);
             }
@@ -374,7 +378,7 @@ impl Draft {
             && Tape::default().parse(Str::new(&self.pieces).decode().as_bytes(), NESTING).is_ok()
     }
 
-    fn size(&self) -> usize {
-        size_of::<Self>() + [&self.id, &self.name].into_iter().flatten().map(String::len).sum::<usize>()
+    fn size_without_arguments(&self) -> usize {
+        size_of::<Self>() + self.id.heap_size() + self.name.heap_size()
     }
 }

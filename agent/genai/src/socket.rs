@@ -1,9 +1,11 @@
 //! The Responses and Realtime APIs over WebSocket, where each response is a call.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
+use overhear_model::early::EarlyAnswer;
 use overhear_model::http::{Ending, HttpEventKind, Incomplete, Interest, Part};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::{HeapSize, allocation};
 use overhear_model::time::Time;
 
 use crate::apis::{Api, Route, realtime, responses};
@@ -13,9 +15,6 @@ use crate::json::{Json, Tape};
 use crate::prompt::Prompt;
 
 const MAX_OPEN: usize = 256;
-/// How long, and for how many bytes, a response waits for the request that it overtook.
-const EARLY_PATIENCE: Duration = Duration::from_secs(2);
-const MAX_EARLY: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -26,8 +25,8 @@ enum Kind {
 pub struct Socket {
     kind: Kind,
     /// No message has shown the kind yet, and the path is unknown.
-    guessed: bool,
-    origin: Origin,
+    kind_guessed: bool,
+    pub origin: Origin,
     /// Oldest first, which is the order in which each lane answers them.
     open: VecDeque<Open>,
     /// Realtime's latest `session` object, whose settings hold for every response.
@@ -37,13 +36,13 @@ pub struct Socket {
     last_response: Option<String>,
     /// Why a request may have been missed.
     missed: Option<Incomplete>,
-    /// A write is reported when it returns, and by then another thread may have read its answer.
-    early: Vec<(Time, Vec<u8>)>,
-    early_bytes: usize,
+    /// The server's messages since a response began that overtook its request.
+    early: EarlyAnswer,
     /// The client's last message was a steer, after which the server starts a response by itself.
     steered: bool,
 }
 
+/// A request that waits for its response, or a response that has not ended.
 struct Open {
     /// `stream_id`, or on Realtime the `event_id` that an error would name.
     lane: Option<String>,
@@ -51,6 +50,15 @@ struct Open {
     response: Option<String>,
     /// `None` for a prewarm, which takes its turn but is no call.
     call: Option<ModelCall>,
+}
+
+/// Where a message comes from.
+#[derive(Clone, Copy)]
+enum Sender {
+    Client,
+    Server,
+    /// It has waited for its request already, and is not held again.
+    ServerAfterWait,
 }
 
 impl Kind {
@@ -74,26 +82,25 @@ impl Kind {
 }
 
 impl Socket {
-    /// `None` if the path is another service's.
-    pub fn new(mut origin: Origin, path_known: bool) -> Option<Self> {
-        let kind = match origin.path.rsplit('/').next()? {
+    /// Fails if the path is another service's.
+    pub fn new(mut origin: Origin, path_known: bool) -> Result<Self, Ignored> {
+        let kind = match origin.path.rsplit('/').next().unwrap_or_default() {
             "realtime" => Kind::Realtime,
             name if name == "responses" || !path_known => Kind::Responses,
-            _ => return None,
+            _ => return Err(Ignored::UnknownWebSocket),
         };
         // These speak of the handshake, not of the calls that follow it.
         origin.clues = Default::default();
-        Some(Self {
+        Ok(Self {
             kind,
-            guessed: !path_known,
+            kind_guessed: !path_known,
             origin,
             open: VecDeque::new(),
             session: Vec::new(),
             items: None,
             last_response: None,
             missed: (!path_known).then_some(Incomplete::BytesLost),
-            early: Vec::new(),
-            early_bytes: 0,
+            early: EarlyAnswer::default(),
             steered: false,
         })
     }
@@ -105,62 +112,44 @@ impl Socket {
         kind: HttpEventKind<'_>,
         time: Time,
     ) -> Interest {
-        let Some(&(first, _)) = self.early.first() else { return self.take(context, tape, kind, time) };
-        match kind {
-            HttpEventKind::Message { part: Part::Response, data, .. }
-                if time.since(first) < EARLY_PATIENCE && self.early_bytes + data.len() < MAX_EARLY =>
-            {
-                self.keep(data, time);
-                Interest::Keep
+        if let Some(held_since) = self.early.since() {
+            match kind {
+                HttpEventKind::Message { part: Part::Response, data, .. }
+                    if self.early.hold(time, data, &context.budget).is_ok() =>
+                {
+                    return Interest::Keep;
+                }
+                // This is the request that was overtaken.
+                HttpEventKind::Message { part: Part::Request, data, .. } if time < held_since => {
+                    let interest = self.message(context, tape, Sender::Client, data, time);
+                    self.release(context, tape);
+                    return interest;
+                }
+                _ => self.release(context, tape),
             }
-            HttpEventKind::Message { part: Part::Request, .. } if time < first => {
-                let interest = self.take(context, tape, kind, time);
-                self.replay(context, tape);
-                interest
-            }
-            _ => {
-                self.replay(context, tape);
-                self.take(context, tape, kind, time)
-            }
-        }
-    }
-
-    fn take(
-        &mut self,
-        context: &mut Context,
-        tape: &mut Tape,
-        kind: HttpEventKind<'_>,
-        time: Time,
-    ) -> Interest {
-        if self.guessed
-            && let HttpEventKind::Message { data, .. } = kind
-        {
-            let Some(shown) = tape.parse(data, context.limits.nesting).ok().and_then(Kind::shown_by) else {
-                return Interest::Ignore;
-            };
-            (self.kind, self.guessed) = (shown, false);
         }
         match kind {
             HttpEventKind::Response(response) if response.status.is_some_and(|status| status >= 300) => {
-                self.open.drain(..).for_each(|open| open.finish(context, Ending::ConnectionClosed, time));
-                return Interest::Ignore;
+                self.finish_all(context, Ending::ConnectionClosed, time);
+                context.ignore(Ignored::WebSocketRefused, &self.origin.connection)
             }
-            HttpEventKind::Message { part, data, .. } => match tape.parse(data, context.limits.nesting) {
-                Ok(message) if part == Part::Request => self.client(context, message, time),
-                Ok(message) if self.is_early(message) => self.keep(data, time),
-                Ok(message) => self.server(context, message, time),
-                Err(_) if !data.starts_with(b"{") => {}
-                Err(cause) => self.lose(context, part, cause, time),
-            },
-            HttpEventKind::Lost { part, cause } => self.lose(context, part, cause, time),
+            HttpEventKind::Message { part: Part::Request, data, .. } => {
+                self.message(context, tape, Sender::Client, data, time)
+            }
+            HttpEventKind::Message { part: Part::Response, data, .. } => {
+                self.message(context, tape, Sender::Server, data, time)
+            }
+            HttpEventKind::Lost { part, cause } => {
+                self.lose(context, part, cause, time);
+                Interest::Keep
+            }
             HttpEventKind::Finish(ending) => {
                 let ending = if ending == Ending::Complete { Ending::ConnectionClosed } else { ending };
-                self.open.drain(..).for_each(|open| open.finish(context, ending, time));
-                return Interest::Ignore;
+                self.finish_all(context, ending, time);
+                Interest::Ignore
             }
-            _ => {}
+            _ => Interest::Keep,
         }
-        Interest::Keep
     }
 
     pub fn shed(&mut self) {
@@ -173,14 +162,33 @@ impl Socket {
         }
     }
 
-    pub fn size(&self) -> usize {
-        let calls =
-            self.open.iter().map(|open| size_of::<Open>() + open.call.as_ref().map_or(0, ModelCall::size));
-        size_of::<Self>()
-            + self.session.len()
-            + self.early_bytes
-            + self.items.as_ref().map_or(0, |items| items.size())
-            + calls.sum::<usize>()
+    fn message(
+        &mut self,
+        context: &mut Context,
+        tape: &mut Tape,
+        sender: Sender,
+        data: &[u8],
+        time: Time,
+    ) -> Interest {
+        let parsed = tape.parse(data, context.limits.nesting);
+        if self.kind_guessed {
+            let Some(shown) = parsed.ok().and_then(Kind::shown_by) else {
+                return context.ignore(Ignored::UnknownWebSocket, &self.origin.connection);
+            };
+            self.kind = shown;
+            self.kind_guessed = false;
+        }
+        match (parsed, sender) {
+            (Ok(message), Sender::Client) => self.client(context, message, time),
+            (Ok(message), Sender::Server)
+                if self.is_early(message) && self.early.hold(time, data, &context.budget).is_ok() => {}
+            (Ok(message), Sender::Server | Sender::ServerAfterWait) => self.server(context, message, time),
+            // Audio and keep-alives are no JSON, and no loss.
+            (Err(_), _) if !data.starts_with(b"{") => {}
+            (Err(cause), Sender::Client) => self.lose(context, Part::Request, cause, time),
+            (Err(cause), _) => self.lose(context, Part::Response, cause, time),
+        }
+        Interest::Keep
     }
 
     /// Whether a response begins that nothing explains: no request, steer or loss.
@@ -192,20 +200,16 @@ impl Socket {
             && message.word("type") == b"response.created"
     }
 
-    fn keep(&mut self, data: &[u8], time: Time) {
-        self.early_bytes += size_of::<(Time, Vec<u8>)>() + data.len();
-        self.early.push((time, data.to_vec()));
+    /// Reads the server's messages that were held.
+    fn release(&mut self, context: &mut Context, tape: &mut Tape) {
+        while let Some(piece) = self.early.pop(&context.budget) {
+            let interest = self.message(context, tape, Sender::ServerAfterWait, &piece.bytes, piece.time);
+            debug_assert_eq!(interest, Interest::Keep, "a message was held before the kind was known");
+        }
     }
 
-    fn replay(&mut self, context: &mut Context, tape: &mut Tape) {
-        self.early_bytes = 0;
-        for (time, data) in std::mem::take(&mut self.early) {
-            match tape.parse(&data, context.limits.nesting) {
-                Ok(message) => self.server(context, message, time),
-                Err(_) if !data.starts_with(b"{") => {}
-                Err(cause) => self.lose(context, Part::Response, cause, time),
-            }
-        }
+    fn finish_all(&mut self, context: &mut Context, ending: Ending, time: Time) {
+        self.open.drain(..).for_each(|open| open.finish(context, ending, time));
     }
 
     fn client(&mut self, context: &mut Context, message: Json<'_>, time: Time) {
@@ -228,7 +232,8 @@ impl Socket {
     }
 
     fn server(&mut self, context: &mut Context, message: Json<'_>, time: Time) {
-        let (kind, realtime) = (message.word("type"), self.kind == Kind::Realtime);
+        let kind = message.word("type");
+        let realtime = self.kind == Kind::Realtime;
         let lane = message.get("stream_id").str().id();
         let response = message.get("response").get("id").or(message.get("response_id")).str().id();
         let in_lane = |open: &Open| realtime || open.lane == lane;
@@ -272,8 +277,9 @@ impl Socket {
         id: Option<String>,
         time: Time,
     ) -> Option<usize> {
-        let (lane, realtime) = (event.get("stream_id").str().id(), self.kind == Kind::Realtime);
-        self.overtake(context, &lane, time);
+        let lane = event.get("stream_id").str().id();
+        let realtime = self.kind == Kind::Realtime;
+        self.end_previous_in_lane(context, &lane, time);
         let waits = |open: &Open| open.response.is_none() && (realtime || open.lane == lane);
         if !self.open.iter().any(waits) {
             self.begin_unasked(context, event, time);
@@ -286,14 +292,14 @@ impl Socket {
 
     /// Makes a call for the end of a response whose beginning was missed, so that its usage counts.
     fn orphan(&mut self, context: &mut Context, event: Json<'_>, time: Time) -> usize {
-        self.overtake(context, &event.get("stream_id").str().id(), time);
+        self.end_previous_in_lane(context, &event.get("stream_id").str().id(), time);
         self.missed.get_or_insert(Incomplete::BytesLost);
         self.begin_unasked(context, event, time);
         self.open.len() - 1
     }
 
     /// A lane answers one request at a time, so the end of its last one was in a gap.
-    fn overtake(&mut self, context: &mut Context, lane: &Option<String>, time: Time) {
+    fn end_previous_in_lane(&mut self, context: &mut Context, lane: &Option<String>, time: Time) {
         let at = self.open.iter().position(|open| open.lane == *lane && open.response.is_some());
         if let Some(open) = at.filter(|_| self.kind == Kind::Responses).and_then(|at| self.open.remove(at)) {
             open.finish(context, Ending::Unknown(Incomplete::BytesLost), time);
@@ -312,7 +318,8 @@ impl Socket {
         {
             oldest.finish(context, Ending::Unknown(Incomplete::MemoryLimit), time);
         }
-        let (api, mut prompt) = (self.kind.api(), self.prompt(context));
+        let api = self.kind.api();
+        let mut prompt = self.prompt(context);
         if self.kind == Kind::Realtime {
             let mut tape = Tape::default();
             realtime::session(
@@ -327,6 +334,9 @@ impl Socket {
         prompt.inference.parameters.stream = Some(true);
         // A request that was itself read is whole, whatever went missing before it.
         let missed = self.missed.take().filter(|_| request.word("type") != b"response.create");
+        if prompt.prewarm {
+            context.health.ignore(Ignored::Prewarm, &self.origin.connection);
+        }
         let call = (!prompt.prewarm).then(|| {
             let origin = self.origin.next(time);
             let mut call =
@@ -359,6 +369,14 @@ impl Socket {
                 self.missed = Some(cause);
             }
         }
+    }
+}
+
+impl HeapSize for Socket {
+    /// Without `early`, which has a charge of its own.
+    fn heap_size(&self) -> usize {
+        let calls: usize = self.open.iter().map(|open| size_of::<Open>() + open.call.heap_size()).sum();
+        self.origin.heap_size() + allocation(self.session.capacity()) + self.items.heap_size() + calls
     }
 }
 

@@ -9,7 +9,7 @@ pub mod text;
 #[cfg(test)]
 mod tests;
 
-pub use reader::{Piece, Reader};
+pub use reader::{JsonReader, Piece};
 pub use tape::Tape;
 use tape::{Kind, Token};
 pub use text::Str;

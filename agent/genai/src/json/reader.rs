@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use overhear_model::http::Incomplete;
+use overhear_model::memory::{HeapSize, allocation};
 
 use super::Json;
 use super::tape::{Kind, Step, Tape};
@@ -10,7 +11,7 @@ use super::tape::{Kind, Step, Tape};
 /// How much is copied at a time: little enough to stay in the cache.
 const PIECE: usize = 32 << 10;
 
-pub struct Reader {
+pub struct JsonReader {
     /// The lists to take apart, each a key or `outer.inner`.
     lists: &'static [&'static str],
     max_bytes: usize,
@@ -36,7 +37,13 @@ struct List {
     depth: usize,
 }
 
-impl Reader {
+impl HeapSize for JsonReader {
+    fn heap_size(&self) -> usize {
+        allocation(self.buffer.capacity()) + self.tape.heap_size()
+    }
+}
+
+impl JsonReader {
     pub fn new(lists: &'static [&'static str], max_bytes: usize, nesting: usize) -> Self {
         Self { lists, max_bytes, nesting, buffer: Vec::new(), tape: Tape::default(), list: None, spent: 0..0 }
     }
@@ -70,10 +77,6 @@ impl Reader {
             self.tape.tokens.truncate(unfinished);
         }
         self.tape.value(&self.buffer, 0)
-    }
-
-    pub fn size(&self) -> usize {
-        self.buffer.capacity() + self.tape.size()
     }
 
     fn read(&mut self, take: &mut dyn FnMut(Piece<'_>)) -> Result<(), Incomplete> {

@@ -3,6 +3,7 @@
 //! It checks strings and brackets, and takes commas and colons on trust.
 
 use overhear_model::http::Incomplete;
+use overhear_model::memory::{HeapSize, allocation};
 
 use super::Json;
 
@@ -48,6 +49,12 @@ pub(super) enum Step {
     Starved,
 }
 
+impl HeapSize for Tape {
+    fn heap_size(&self) -> usize {
+        allocation(self.tokens.capacity() * size_of::<Token>())
+    }
+}
+
 impl Tape {
     /// Indexes text that is one whole value.
     pub fn parse<'a>(&'a mut self, bytes: &'a [u8], nesting: usize) -> Result<Json<'a>, Incomplete> {
@@ -61,10 +68,6 @@ impl Tape {
                 _ => return Err(Incomplete::Malformed),
             }
         }
-    }
-
-    pub fn size(&self) -> usize {
-        self.tokens.capacity() * size_of::<Token>()
     }
 
     pub(super) fn clear(&mut self) {

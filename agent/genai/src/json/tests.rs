@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Json, Piece, Reader, Str, Tape, text};
+use super::{Json, JsonReader, Piece, Str, Tape, text};
 
 fn any_text() -> impl Strategy<Value = String> {
     let characters = ['a', 'n', 'u', ' ', '"', '\\', '/', '\n', '\x01', 'é', '😀', '}'];
@@ -51,7 +51,7 @@ proptest! {
     fn lists_come_apart_at_any_split(items in prop::collection::vec(any_value(), 0..4), other in any_value(), size in 1..100usize) {
         let document = |items: &[Value]| json!({"a": other, "list": items, "outer": {"inner": items, "list": [1]}, "z": other});
         let text = format!("{0:#}\n{0}", document(&items));
-        let (mut reader, mut got) = (Reader::new(&["list", "outer.inner"], 1 << 20, 8), Vec::new());
+        let (mut reader, mut got) = (JsonReader::new(&["list", "outer.inner"], 1 << 20, 8), Vec::new());
         for piece in text.as_bytes().chunks(size) {
             reader.feed(piece, &mut |(Piece::Item(_, value) | Piece::Document(value))| got.push(to_value(value))).unwrap();
         }

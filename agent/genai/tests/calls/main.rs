@@ -8,6 +8,7 @@ mod limits;
 mod mcp;
 mod prices;
 mod properties;
+mod reasons;
 mod recognition;
 mod rig;
 mod samples;

@@ -6,7 +6,9 @@ use overhear_genai::{Config, Genai, Prices};
 pub use overhear_model::call::*;
 use overhear_model::chunk::Connection;
 use overhear_model::hash::HashKey;
+use overhear_model::health::Health;
 pub use overhear_model::http::*;
+pub use overhear_model::ignored::Ignored;
 pub use overhear_model::limits::Limits;
 use overhear_model::time::Time;
 pub use serde_json::{Value, json};
@@ -45,6 +47,7 @@ pub struct Rig {
     pub genai: Genai,
     pub connection: Arc<Connection>,
     pub now: Time,
+    health: Arc<Health>,
     exchanges: u64,
 }
 
@@ -157,12 +160,19 @@ impl Rig {
     }
 
     pub fn limited(config: Config, limits: Limits) -> Self {
+        let health = Arc::<Health>::default();
         Self {
-            genai: Genai::new(config, limits, Arc::default()),
+            genai: Genai::new(config, limits, health.clone()),
+            health,
             connection: Arc::default(),
             now: START,
             exchanges: 0,
         }
+    }
+
+    /// Each reason for ignoring something so far, as often as it was given.
+    pub fn reasons(&self) -> Vec<Ignored> {
+        self.health.ignored.counts().flat_map(|(reason, count)| vec![reason; count as usize]).collect()
     }
 
     /// Plays a script. Gives its id, and after how many steps it was ignored.
