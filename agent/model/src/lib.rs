@@ -18,5 +18,6 @@ pub mod limits;
 pub mod memory;
 pub mod process;
 pub mod reason;
+pub mod reorder;
 pub mod span;
 pub mod time;

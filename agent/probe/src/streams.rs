@@ -12,8 +12,8 @@ use overhear_model::chunk::{
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::{Process, ProcessId};
+use overhear_model::reorder::{Piece, Reorder};
 use overhear_model::time::Time;
-use overhear_tap::{Piece, Reorder};
 
 /// How long a hole may wait for its retransmission when no later packet says that it was lost.
 const HOLE_PATIENCE: Duration = Duration::from_secs(30);

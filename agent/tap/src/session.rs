@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 
 use overhear_model::chunk::{Addresses, Chunk, ChunkKind, Closing, ConnectionId, Direction, Transport};
+use overhear_model::reorder::Piece;
 use overhear_model::time::Time;
 
+use crate::Warning;
 use crate::context::Context;
 use crate::tcp::Ends;
 use crate::tls::{Plain, Tls};
-use crate::{Piece, Warning};
 
 const CONNECT: &[u8] = b"CONNECT ";
 

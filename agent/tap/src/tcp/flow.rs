@@ -5,14 +5,15 @@ use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use overhear_model::chunk::ConnectionId;
+use overhear_model::reorder::Reorder;
 use overhear_model::time::Time;
 
 use super::window::Window;
 use super::{CAPTURE_SKEW, Ends};
+use crate::Warning;
 use crate::context::Context;
 use crate::packet::Segment;
 use crate::session::Session;
-use crate::{Reorder, Warning};
 
 /// A hole that nobody acknowledged may be loss on the link. This is TCP's longest retransmission timeout.
 const RETRANSMISSION: Duration = Duration::from_secs(120);

@@ -58,7 +58,7 @@ fn duplicates_cost_no_memory() {
     for _ in 0..100 {
         reorder.push(10, Time(0), &[0; 1000], |_| panic!("nothing is in order"));
     }
-    assert_eq!(reorder.buffered(), 1000 + Held::OVERHEAD);
+    assert_eq!(reorder.buffered(), tree_entry::<u64, Held>() + allocation(1000));
 }
 
 #[test]

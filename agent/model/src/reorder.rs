@@ -1,8 +1,9 @@
-//! Puts the segments of one direction of a stream back in order.
+//! Puts the segments of one direction of a stream back in order, for any source.
 
 use std::collections::BTreeMap;
 
-use overhear_model::time::Time;
+use crate::memory::{allocation, tree_entry};
+use crate::time::Time;
 
 /// Yields each byte of a stream once and in order, or else states it as a gap.
 ///
@@ -86,6 +87,7 @@ impl Reorder {
 
     /// Yields the new part of a segment that starts at or before `position`.
     fn advance(&mut self, offset: u64, time: Time, bytes: &[u8], out: &mut impl FnMut(Piece<'_>)) {
+        debug_assert!(offset <= self.position);
         let bytes = after(bytes, self.position - offset);
         if !bytes.is_empty() {
             self.clock = self.clock.max(time);
@@ -100,6 +102,7 @@ impl Reorder {
             self.buffered -= held.cost();
             self.advance(offset, held.time, &held.bytes, out);
             if self.held.is_empty() {
+                debug_assert_eq!(self.buffered, 0);
                 // An emptied map keeps its root node.
                 self.held = BTreeMap::new();
             }
@@ -133,11 +136,8 @@ struct Held {
 }
 
 impl Held {
-    /// A map entry in a half-full node, and the allocator's header.
-    const OVERHEAD: usize = 96;
-
     fn cost(&self) -> usize {
-        self.bytes.len() + Self::OVERHEAD
+        tree_entry::<u64, Self>() + allocation(self.bytes.len())
     }
 }
 
