@@ -105,11 +105,12 @@ impl ModelCall {
         self.call.incomplete.get_or_insert(cause);
     }
 
-    pub fn response(&mut self, response: &Response<'_>, time: Time) {
+    pub fn response(&mut self, context: &Context, response: &Response<'_>, time: Time) {
         self.call.status = response.status;
         self.last_seen = Some(time);
         if self.refused() {
-            self.call.clues.retry_after = headers::retry_after(response.headers, time);
+            self.call.clues.retry_after =
+                headers::retry_after(response.headers, context.clock_shift.to_wall(time));
             self.reply.fault = response.headers.get("x-amzn-errortype").map(Fault::named);
         } else {
             (self.api.headers)(&mut self.reply, response.headers);
@@ -313,7 +314,8 @@ impl ModelCall {
         let metered = last_word.is_some_and(|usage| !generates || usage.output.is_some());
         inference.usage_missing = expected && !metered;
         if metered && (!generates || inference.usage.input.is_some()) {
-            inference.cost = price(context, server.as_ref(), &self.path, *start, inference, &self.reply);
+            let date = context.clock_shift.to_wall(*start);
+            inference.cost = price(context, server.as_ref(), &self.path, date, inference, &self.reply);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use overhear_model::call::{Call, CallEvent, CallId, CallKind, Clues, Server};
 use overhear_model::chunk::Connection;
+use overhear_model::clock::Shift;
 use overhear_model::health::Health;
 use overhear_model::heap_size;
 use overhear_model::http::{Ending, Interest, Request, Side};
@@ -27,6 +28,8 @@ pub struct Context {
     pub digest: Arc<Digest>,
     pub codes: Codes,
     pub mcp: Mcp,
+    /// For prices and headers that go by the date.
+    pub clock_shift: Shift,
     pub events: VecDeque<CallEvent>,
     last_id: u64,
 }
@@ -60,6 +63,7 @@ impl Context {
             codes: Codes::default(),
             mcp: Mcp::new(&budget),
             budget,
+            clock_shift: Shift::default(),
             events: VecDeque::new(),
             last_id: 0,
         }

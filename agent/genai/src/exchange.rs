@@ -338,7 +338,7 @@ impl Answering {
     fn event(&mut self, context: &Context, tape: &mut Tape, kind: Kind<'_>, time: Time) {
         let call = &mut self.call;
         match kind {
-            Kind::Response(response) => call.response(response, time),
+            Kind::Response(response) => call.response(context, response, time),
             Kind::Body { part: Part::Response, bytes } => {
                 let Some(reader) = &mut self.reader else { return };
                 let read = reader.feed(bytes, &mut |piece| match piece {

@@ -30,6 +30,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use overhear_model::call::CallEvent;
+use overhear_model::clock::Shift;
 use overhear_model::hash::HashKey;
 use overhear_model::health::Health;
 use overhear_model::http::{Ending, ExchangeId, HttpEvent, HttpEventKind, HttpSink, Incomplete, Interest};
@@ -79,6 +80,11 @@ impl Genai {
 
     pub fn poll(&mut self) -> Option<CallEvent> {
         self.context.events.pop_front()
+    }
+
+    /// Says how far the wall clock has moved from the times that events have.
+    pub fn set_clock_shift(&mut self, shift: Shift) {
+        self.context.clock_shift = shift;
     }
 
     /// The bytes that open exchanges hold, as counted against the memory limit.

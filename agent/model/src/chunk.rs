@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::clock::Step;
 use crate::process::{Process, ProcessId};
 use crate::time::Time;
 
@@ -16,6 +17,8 @@ pub trait ChunkSink {
     fn process_exit(&mut self, process: ProcessId, time: Time);
     /// Everything that happened before `now` has been yielded.
     fn tick(&mut self, now: Time);
+    /// The wall clock was stepped. The times of chunks and ticks go on as if it had not been.
+    fn clock_step(&mut self, _step: Step) {}
 }
 
 /// A connection's chunks are one `Open`, any `Data` and `Gap`, and one `Close`.

@@ -8,6 +8,7 @@
 
 pub mod call;
 pub mod chunk;
+pub mod clock;
 pub mod content;
 pub mod early;
 pub mod hash;

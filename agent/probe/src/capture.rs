@@ -4,19 +4,18 @@ use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::kill;
-use nix::time::ClockId;
 use nix::unistd::Pid;
 use overhear_ebpf_common::{Record, Source, Tally};
 use overhear_model::chunk::ChunkSink;
+use overhear_model::clock::{Clocks, SteadyClock, SystemClocks};
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::{Process, ProcessId};
-use overhear_model::time::Time;
 
 use crate::channel::{Channel, Reply, Request, Setup};
 use crate::ring::Ring;
@@ -31,8 +30,6 @@ const ROUND_MS: u16 = 250;
 const NAP: Duration = Duration::from_micros(500);
 /// How long the probing process gets to answer once capture runs.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// How far the wall clock must step before timestamps follow it.
-const CLOCK_STEP: u64 = 50_000_000;
 
 pub struct Capture {
     prober: Prober,
@@ -41,8 +38,7 @@ pub struct Capture {
     counters: Counters,
     streams: Streams,
     health: Arc<Health>,
-    /// Wall clock less monotonic clock.
-    epoch: u64,
+    clock: SteadyClock,
     /// An exit may be among what was lost.
     exits_in_doubt: bool,
 }
@@ -52,6 +48,7 @@ pub struct Starting {
     channel: Channel,
     ring_size: usize,
     limits: Limits,
+    clock: SteadyClock,
 }
 
 /// Our end of the conversation.
@@ -66,7 +63,7 @@ struct Prober {
 impl Starting {
     /// Waits until the processes in scope have their probes.
     pub fn ready(self, health: Arc<Health>) -> Result<Capture, Error> {
-        let Self { channel, ring_size, limits } = self;
+        let Self { channel, ring_size, limits, clock } = self;
         let maps = channel.receive_descriptors().map_err(|_| Error::ProberGone)?;
         let mut prober = Prober { channel, scope_ended: false, gone: false, silent: false };
         prober.confirmation()?;
@@ -79,7 +76,7 @@ impl Starting {
             counters: Counters::new(counters.as_fd()).map_err(&mapping)?,
             streams: Streams::new(limits, health.clone()),
             health,
-            epoch: epoch(),
+            clock,
             exits_in_doubt: false,
         })
     }
@@ -137,15 +134,15 @@ impl Capture {
     pub fn finish(mut self, sink: &mut impl ChunkSink) {
         self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
         self.drain(sink);
-        self.streams.finish(Time(monotonic().wrapping_add(self.epoch)), sink);
+        self.streams.finish(self.clock.now(), sink);
     }
 
     fn drain(&mut self, sink: &mut impl ChunkSink) -> usize {
-        if epoch().abs_diff(self.epoch) > CLOCK_STEP {
-            self.epoch = epoch();
+        if let Some(step) = self.clock.poll_step() {
+            sink.clock_step(step);
         }
-        let now = Time(monotonic().wrapping_add(self.epoch));
-        let Self { prober, ring, skips, counters, streams, health, epoch, exits_in_doubt } = self;
+        let now = self.clock.now();
+        let Self { prober, ring, skips, counters, streams, health, clock, exits_in_doubt } = self;
         // Who is dead must be known before the ring is read, which may hold their last bytes.
         let is_dead = |process: &&Process| {
             process.pid.is_some_and(|pid| kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH))
@@ -155,7 +152,7 @@ impl Capture {
             streams.processes().take_while(|_| doubt).filter(is_dead).map(|process| process.id).collect();
         let mut count_losses = |streams: &mut Streams| {
             if collect(counters, health) {
-                streams.note_loss(Time(monotonic().wrapping_add(*epoch)));
+                streams.note_loss(clock.now());
                 *exits_in_doubt = true;
             }
         };
@@ -166,13 +163,7 @@ impl Capture {
                 count_losses(streams);
             }
             let bytes = rest.get(..record.len as usize).unwrap_or_default();
-            streams.record(
-                &record,
-                Time(record.time.wrapping_add(*epoch)),
-                bytes,
-                |source| prober.describe(source),
-                sink,
-            );
+            streams.record(&record, clock.at(record.time), bytes, |source| prober.describe(source), sink);
             while let Some((connection, skip)) = sink.poll_skip() {
                 skips.set(connection.0, skip);
             }
@@ -246,7 +237,7 @@ fn start(settings: &Settings, mut scope: Scope, limits: Limits, run: bool) -> Re
     let ring_size = 1 << (limits.source_memory() / 2).clamp(64 << 10, 1 << 30).ilog2();
     let connections = limits.connections.clamp(1, 1 << 24) as u32;
     channel.sender.send(&Setup { settings, scope, hold: run, ring_size: ring_size as u32, connections });
-    Ok(Starting { channel, ring_size, limits })
+    Ok(Starting { channel, ring_size, limits, clock: SteadyClock::system() })
 }
 
 /// Moves the shared counters into `health`. Returns whether anything was lost.
@@ -269,9 +260,5 @@ fn collect(counters: &Counters, health: &Health) -> bool {
 
 /// The clock of the kernel's timestamps.
 pub(crate) fn monotonic() -> u64 {
-    ClockId::CLOCK_MONOTONIC.now().map_or(0, |now| Duration::from(now).as_nanos() as u64)
-}
-
-fn epoch() -> u64 {
-    Time::from(SystemTime::now()).0.wrapping_sub(monotonic())
+    SystemClocks::open().monotonic()
 }

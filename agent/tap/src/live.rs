@@ -1,10 +1,11 @@
 //! Captures from an interface, through libpcap.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
 use overhear_model::chunk::ChunkSink;
+use overhear_model::clock::{SteadyClock, WallStamps};
 use overhear_model::limits::Limits;
 use overhear_model::time::Time;
 use pcap::{Active, Capture, Precision};
@@ -19,11 +20,15 @@ const BLOCK_MS: u8 = 30;
 /// When nothing came for this long, no block is still being filled.
 const QUIET_MS: u8 = 150;
 const BATCH: usize = 4096;
+/// How often the kernel is asked how many packets it has dropped.
+const DROPS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An open capture. Reading it needs no privileges.
 pub struct Live {
     capture: Capture<Active>,
     link: Link,
+    clock: SteadyClock,
+    stamps: WallStamps,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +57,8 @@ impl Live {
             cause if cause.contains("not permitted") || cause.contains("permission") => LiveError::Permission,
             cause => LiveError::Open { interface: interface.to_owned(), cause },
         };
+        let clock = SteadyClock::system();
+        let stamps = WallStamps::new(clock.now());
         let mut capture = Capture::from_device(interface)
             .map_err(failed)?
             // A mirror port's frames are addressed to others.
@@ -69,7 +76,7 @@ impl Live {
             ignore_outgoing(&capture);
         }
         let number = capture.get_datalink().0;
-        Ok(Self { capture, link: Link::new(number).ok_or(LiveError::LinkType(number))? })
+        Ok(Self { capture, link: Link::new(number).ok_or(LiveError::LinkType(number))?, clock, stamps })
     }
 
     /// Yields what is captured until `stop` is readable, then closes every connection and ticks a last time.
@@ -87,32 +94,42 @@ impl Live {
     }
 
     fn pump(&mut self, tap: &mut Tap<'_>, stop: BorrowedFd<'_>) -> Result<(), pcap::Error> {
-        let (mut stopped, mut reached, mut counted, mut drops) = (None::<Time>, Time(0), Time(0), 0u32);
+        let mut stopped_at = None;
+        let mut drops_counted_at = Time(0);
+        let mut drops = 0u32;
         // What was sent before the stop is still read.
-        while stopped.is_none_or(|stopped| reached < stopped) {
-            let before = Time::from(SystemTime::now());
+        while stopped_at.is_none_or(|stopped_at| self.stamps.reached() < stopped_at) {
+            let before_wait = self.clock.now();
             let mut sources = [self.capture.as_fd(), stop].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            let quiet = poll(&mut sources[..if stopped.is_some() { 1 } else { 2 }], QUIET_MS) == Ok(0);
-            let now = Time::from(SystemTime::now());
-            if stopped.is_some() || sources[1].any() == Some(true) {
-                // The earlier one, in case the clock is set back.
-                stopped = Some(now.min(stopped.unwrap_or(now)));
+            let quiet = poll(&mut sources[..if stopped_at.is_some() { 1 } else { 2 }], QUIET_MS) == Ok(0);
+            let now = self.clock.now();
+            if sources[1].any() == Some(true) {
+                stopped_at.get_or_insert(now);
+            }
+            if let Some(step) = self.clock.poll_step() {
+                tap.context.sink.clock_step(step);
             }
             let count = self.capture.dispatch(Some(BATCH), |packet| {
                 // With nanosecond precision, `tv_usec` holds nanoseconds.
                 let ts = packet.header.ts;
-                reached = Time(ts.tv_usec as u64) + Duration::from_secs(ts.tv_sec as u64);
-                let length = packet.header.len as usize;
-                tap.frame(&Frame { link: self.link, time: reached, bytes: packet.data, length });
+                let stamp = Time(ts.tv_usec as u64) + Duration::from_secs(ts.tv_sec as u64);
+                let time = self.stamps.steady(stamp, &mut self.clock);
+                tap.frame(&Frame {
+                    link: self.link,
+                    time,
+                    bytes: packet.data,
+                    length: packet.header.len as usize,
+                });
             })?;
             if quiet && count == 0 {
-                reached = before;
-                tap.advance(before);
+                self.stamps.advance(before_wait);
+                tap.advance(before_wait);
             }
-            if stopped.is_some() || now.0.abs_diff(counted.0) >= 1_000_000_000 {
+            if stopped_at.is_some() || now.since(drops_counted_at) >= DROPS_INTERVAL {
                 let total = self.capture.stats()?.dropped;
                 tap.context.count_drops(total.wrapping_sub(drops).into());
-                (counted, drops) = (now, total);
+                drops = total;
+                drops_counted_at = now;
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ pub struct Tap<'a> {
 
 impl<'a> Tap<'a> {
     const TICK: Duration = Duration::from_millis(100);
-    /// A larger step back is no reordering: files were joined, or the clock was set.
+    /// A larger step back is no reordering: files were joined, or the clock was set while one was made.
     const MAX_STEP_BACK: Duration = Duration::from_secs(10);
 
     /// `memory` is for reassembly.
@@ -49,7 +49,8 @@ impl<'a> Tap<'a> {
     /// Lets the capture's time pass.
     pub fn advance(&mut self, time: Time) {
         if self.now.since(time) > Self::MAX_STEP_BACK {
-            (self.now, self.ticked) = (time, time);
+            self.now = time;
+            self.ticked = time;
         }
         self.now = self.now.max(time);
         if self.now.since(self.ticked) >= Self::TICK {

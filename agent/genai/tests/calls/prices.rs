@@ -1,6 +1,7 @@
 //! Cost. The expected figures are worked out from the providers' published rates.
 
 use overhear_genai::{Config, Prices};
+use overhear_model::clock::Shift;
 
 use crate::rig::*;
 
@@ -57,7 +58,11 @@ fn the_price_is_that_of_the_calls_date() {
     let mut rig = Rig::new(config());
     // May 2025, before o3 became cheaper.
     rig.now.0 = 1_746_100_000_000_000_000;
-    assert_eq!(cents(model(&rig.call(&post(CHAT, ask("o3")).answer(answer))).cost.clone()), Some(5000));
+    let script = post(CHAT, ask("o3")).answer(answer);
+    assert_eq!(cents(model(&rig.call(&script)).cost.clone()), Some(5000));
+    // The wall clock was that far behind, and is put right.
+    rig.genai.set_clock_shift(Shift((START.0 - rig.now.0).cast_signed()));
+    assert_eq!(cents(model(&rig.call(&script)).cost.clone()), Some(1000));
 }
 
 #[test]
