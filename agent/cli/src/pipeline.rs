@@ -11,6 +11,7 @@ use nix::unistd::User;
 use overhear_export::Exporter;
 use overhear_genai::{Genai, Prices};
 use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
+use overhear_model::clock::{Step, WallTimes};
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::ProcessId;
@@ -87,6 +88,7 @@ pub struct Pipeline {
     wire: Wire,
     pub naming: Naming,
     runs: Runs,
+    wall_times: WallTimes,
     pub exporter: Exporter,
     terminal: Option<Terminal>,
     pub health: Arc<Health>,
@@ -127,6 +129,7 @@ impl Pipeline {
                 pods: None,
             },
             runs: Runs::new(runs, limits, health.clone()),
+            wall_times: WallTimes::default(),
             exporter,
             terminal: (!settings.quiet).then(|| Terminal::new(mode, limits, health.clone())),
             health,
@@ -155,6 +158,7 @@ impl Pipeline {
         }
         while let Some(mut span) = self.runs.poll() {
             self.naming.rename(&mut span.process);
+            self.wall_times.convert(&mut span);
             if let Some(terminal) = &mut self.terminal {
                 terminal.span(&span);
             }
@@ -192,12 +196,23 @@ impl ChunkSink for Pipeline {
         if now.0.abs_diff(self.listed.0.0) < self.listed.1.as_nanos() as u64 {
             return;
         }
-        let pending = self.runs.pending();
+        let mut pending = self.runs.pending();
         self.listed = (now, LONGEST_PAUSE.min(LISTING_PAUSE * pending.len() as u32));
         if let Some(terminal) = &mut self.terminal {
             terminal.tick(now, &pending);
         }
+        // The exporter takes their ages from the wall clock.
+        pending.iter_mut().for_each(|open| open.since = self.wall_times.current().to_wall(open.since));
         self.exporter.set_pending(pending);
+    }
+
+    fn clock_step(&mut self, step: Step) {
+        tracing::debug!(
+            "the wall clock is {:.3} s from where it would be without steps",
+            step.shift.0 as f64 / 1e9
+        );
+        self.wall_times.step(step);
+        self.naming.genai.set_clock_shift(step.shift);
     }
 }
 
