@@ -59,7 +59,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         return Ok(child::failure_code(&cause));
     }
 
-    let deferral = log::defer();
+    // With -v there is a line for each ignored request, which is too many to keep.
+    let deferral = (!tracing::enabled!(tracing::Level::DEBUG)).then(log::defer);
     let status = loop {
         capture.turn(signals.as_fd(), &mut pipeline);
         if let Some(status) = child.relay(&signals) {
