@@ -80,7 +80,7 @@ pub fn of_silence(health: &Health) -> String {
             counted(processes, "process")
         ),
         (connections, _) => format!(
-            "overhear read {} on {}, and none of it was a call to a model API that it knows.",
+            "overhear read {} on {}, and none of it was a call to a model API that it knows. -v gives the reasons.",
             bytes(health.bytes_observed.get()),
             counted(connections, "connection")
         ),
