@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 use overhear_model::health::{Counter, Health};
+use overhear_model::reason::Reason;
 use overhear_model::span::{Pending, PendingKind};
 use overhear_model::time::Time;
 
@@ -15,6 +16,7 @@ use crate::mapping::names::{NAMESPACE, REQUEST_MODEL, SERVICE_NAME, TOOL_NAME, U
 use crate::stats::{Output, Stats, lock};
 
 const OUTPUT: &str = "overhear.output";
+const REASON: &str = "overhear.reason";
 const MAX_PENDING_SETS: usize = 256;
 
 /// Each counter with its cause, or with an empty one if the metric has no such label.
@@ -88,6 +90,16 @@ pub fn register(meter: &Meter, health: Arc<Health>, stats: Arc<Stats>, pending: 
         });
         counter.build();
     }
+    let ignored = meter
+        .u64_observable_counter("overhear.ignored")
+        .with_unit("{event}")
+        .with_description("Connections, exchanges and messages that were not read, or not read further");
+    let ignored = ignored.with_callback(move |observer| {
+        for (reason, count) in health.ignored.counts() {
+            observer.observe(count, &[KeyValue::new(REASON, reason.name())]);
+        }
+    });
+    ignored.build();
     for (name, help, read) in OUTPUT_COUNTERS {
         let stats = stats.clone();
         let counter =
