@@ -7,6 +7,7 @@ crate::reasons! {
     pub enum Ignored: "ignored" {
         // Connections.
         Encrypted = "encrypted": "The connection carries TLS or SSH where plaintext was expected.",
+        Undecrypted = "undecrypted": "The captured TLS connection could not be decrypted.",
         NotHttp = "not_http": "No start of an HTTP message was found on the connection.",
         Grpc = "grpc": "The connection is a gRPC library's channel.",
         OtherUpgrade = "other_upgrade": "The connection switched to a protocol other than WebSocket or HTTP/2.",
@@ -40,7 +41,8 @@ crate::reasons! {
 
         // Messages that could not be followed.
         RequestUnseen = "request_unseen": "A message belongs to a request whose start was not seen.",
-        BytesLost = "bytes_lost": "Bytes are missing that would have shown whether this is a call.",
+        HeadCut = "head_cut": "The connection ended inside a request's headers.",
+        BytesLost = "bytes_lost": "Bytes were lost that may have held a call, or a part of one.",
         Malformed = "malformed": "A message breaks the rules of its protocol or encoding.",
         BodyLimit = "body_limit": "A body is larger than --max-body.",
         MessageLimit = "message_limit": "A message is larger than --max-message.",

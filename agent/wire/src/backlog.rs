@@ -1,7 +1,5 @@
 //! Bytes put aside to be read later, each piece with the time at which it was seen.
 
-use std::mem;
-
 use overhear_model::http::Incomplete;
 use overhear_model::memory::{Budget, Buffer};
 use overhear_model::time::Time;
@@ -12,9 +10,6 @@ const PREFIX: usize = 8 + 2;
 #[derive(Default)]
 pub struct Backlog {
     buffer: Buffer,
-    /// Where the first unread piece starts, and how many of its bytes have been read.
-    start: usize,
-    read: usize,
 }
 
 impl Backlog {
@@ -30,24 +25,14 @@ impl Backlog {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = (Time, &[u8])> {
-        let mut rest = self.buffer.get(self.start..).unwrap_or_default();
-        let mut read = self.read;
+        let mut rest = &*self.buffer;
         std::iter::from_fn(move || {
             let (time, tail) = rest.split_first_chunk()?;
             let (len, tail) = tail.split_first_chunk()?;
             let (piece, tail) = tail.split_at_checked(u16::from_le_bytes(*len).into())?;
             rest = tail;
-            Some((Time(u64::from_le_bytes(*time)), piece.get(mem::take(&mut read)..)?))
+            Some((Time(u64::from_le_bytes(*time)), piece))
         })
-    }
-
-    /// Drops `len` bytes of the first piece.
-    pub fn consume(&mut self, len: usize) {
-        let unread = self.pieces().next().map_or(0, |(_, piece)| piece.len());
-        self.read += len;
-        if len >= unread {
-            self.start += PREFIX + mem::take(&mut self.read);
-        }
     }
 
     /// The memory that it takes.

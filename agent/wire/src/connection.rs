@@ -1,35 +1,32 @@
 //! One connection: which protocol it speaks, and the order in which its two directions are read.
 //!
-//! A blocking write is reported when it returns, so an answer can overtake what it answers.
-//! A parser that meets one asks to wait, and that direction is held until the other catches up.
+//! A parser that meets an [`EarlyAnswer`] asks to wait, and that direction is held until the other catches up.
 
 use std::mem;
-use std::time::Duration;
 
 use overhear_model::chunk::{Closing, Direction, Skip, Transport};
+use overhear_model::early::EarlyAnswer;
 use overhear_model::http::{Ending, Incomplete, Part};
+use overhear_model::ignored::Ignored;
 
-use crate::backlog::Backlog;
 use crate::context::{Context, Flow, Input};
 use crate::exchange::{Exchange, Stop, part_of};
 use crate::http1::Http1;
 use crate::http2::Http2;
 use crate::stdio::Stdio;
 
-/// How long, and for how many bytes, one direction waits for the other.
-const MAX_WAIT: Duration = Duration::from_secs(2);
-const MAX_HELD: usize = 1 << 20;
-
-pub struct Reader {
+/// Takes one connection's chunks in the order of their delivery. Each array is by direction.
+pub struct ConnectionParser {
     protocol: Protocol,
+    /// How far each direction has been delivered.
     offsets: [u64; 2],
-    /// After a gap of unknown size, the next offset is taken as it comes.
-    adrift: [bool; 2],
+    /// At the start and after a gap of unknown size, the next offset is taken as it comes.
+    offset_unknown: [bool; 2],
     held: [Option<Box<Held>>; 2],
     /// The direction whose sender finished first.
     first_finished: Option<Direction>,
     /// A loss may have hidden the end of an exchange.
-    doubtful: bool,
+    end_in_doubt: bool,
 }
 
 pub enum Protocol {
@@ -45,12 +42,16 @@ pub enum Protocol {
     Over,
 }
 
+/// One direction's bytes that wait for the other's.
 struct Held {
+    early: EarlyAnswer,
+    /// Of the first unread byte.
     offset: u64,
-    backlog: Backlog,
+    /// How many bytes of the oldest piece have been read.
+    read: usize,
 }
 
-impl Reader {
+impl ConnectionParser {
     pub fn new(transport: Transport) -> Self {
         let protocol = match transport {
             Transport::Stdio => Protocol::Stdio(Box::default()),
@@ -59,10 +60,10 @@ impl Reader {
         Self {
             protocol,
             offsets: [0; 2],
-            adrift: [true; 2],
+            offset_unknown: [true; 2],
             held: [None, None],
             first_finished: None,
-            doubtful: false,
+            end_in_doubt: false,
         }
     }
 
@@ -71,10 +72,10 @@ impl Reader {
         if bytes.is_empty() {
             return;
         }
-        if !self.adrift[at] && offset != self.offsets[at] {
+        if !self.offset_unknown[at] && offset != self.offsets[at] {
             self.gap(direction, offset.checked_sub(self.offsets[at]), cx);
         }
-        self.adrift[at] = false;
+        self.offset_unknown[at] = false;
         self.offsets[at] = offset.saturating_add(bytes.len() as u64);
         cx.offsets = self.offsets;
         self.read(Input { direction, offset, bytes }, cx);
@@ -89,8 +90,8 @@ impl Reader {
         self.release(direction, cx);
         let at = direction as usize;
         self.offsets[at] = self.offsets[at].saturating_add(len.unwrap_or(0));
-        self.adrift[at] |= len.is_none();
-        self.doubtful = true;
+        self.offset_unknown[at] |= len.is_none();
+        self.end_in_doubt = true;
         cx.offsets = self.offsets;
         match &mut self.protocol {
             Protocol::Http1(http1) => http1.gap(direction, len, cx),
@@ -125,12 +126,12 @@ impl Reader {
 
     pub fn tick(&mut self, cx: &mut Context) {
         for direction in Direction::BOTH {
-            if self.held[direction as usize].as_ref().is_some_and(|held| held.is_overdue(cx)) {
+            if self.held[direction as usize].as_ref().is_some_and(|held| held.early.is_overdue(cx.time)) {
                 self.release(direction, cx);
                 self.retry(direction.reverse(), cx);
             }
         }
-        self.doubtful = match &mut self.protocol {
+        self.end_in_doubt = match &mut self.protocol {
             Protocol::Http1(http1) => http1.expire(cx),
             Protocol::Http2(http2) => http2.expire(cx),
             _ => false,
@@ -143,7 +144,7 @@ impl Reader {
 
     /// Whether `tick` may have something to do.
     pub fn is_waiting(&self) -> bool {
-        self.doubtful || self.held.iter().any(Option::is_some)
+        self.end_in_doubt || self.held.iter().any(Option::is_some)
     }
 
     /// Whether an exchange is in flight.
@@ -172,14 +173,15 @@ impl Reader {
         if self.held[at].is_none() && self.parse(&mut input, cx) {
             return;
         }
-        let held = self.held[at]
-            .get_or_insert_with(|| Box::new(Held { offset: input.offset, backlog: Backlog::default() }));
-        let fits = held.backlog.size() + input.bytes.len() <= MAX_HELD && !held.is_overdue(cx);
-        if !fits || held.backlog.push(cx.time, input.bytes, &cx.shared.budget).is_err() {
+        let held = self.held[at].get_or_insert_with(|| {
+            Box::new(Held { early: EarlyAnswer::default(), offset: input.offset, read: 0 })
+        });
+        if held.early.hold(cx.time, input.bytes, &cx.shared.budget).is_err() {
             self.release(input.direction, cx);
-            let patient = mem::replace(&mut cx.patient, false);
-            self.parse(&mut input, cx);
-            cx.patient = patient;
+            let may_wait = mem::replace(&mut cx.may_wait, false);
+            let done = self.parse(&mut input, cx);
+            debug_assert!(done, "a parser waited when it must not");
+            cx.may_wait = may_wait;
         }
     }
 
@@ -198,9 +200,11 @@ impl Reader {
                 Flow::Wait => return false,
                 Flow::Switch(protocol) => {
                     self.protocol = protocol;
-                    if self.is_over() {
-                        cx.skip(Skip::Connection);
-                    }
+                    debug_assert!(!self.is_over(), "a connection is given up only with a reason");
+                }
+                Flow::Abandon(reason) => {
+                    self.protocol = Protocol::Over;
+                    cx.skip(Skip::Connection, reason);
                 }
             }
         }
@@ -210,26 +214,28 @@ impl Reader {
     /// Reads what `direction` holds, as far as it need not wait any longer.
     fn retry(&mut self, direction: Direction, cx: &mut Context) {
         let Some(mut held) = self.held[direction as usize].take() else { return };
-        loop {
-            let Some((time, bytes)) = held.backlog.pieces().next() else { return };
+        while let Some(piece) = held.early.oldest() {
+            let bytes = piece.bytes.get(held.read..).unwrap_or_default();
             let mut input = Input { direction, offset: held.offset, bytes };
-            let done = cx.at(time, |cx| self.parse(&mut input, cx));
-            let len = bytes.len() - if done { 0 } else { input.bytes.len() };
-            held.offset = held.offset.saturating_add(len as u64);
-            held.backlog.consume(len);
-            if !done {
+            if !cx.at(piece.time, |cx| self.parse(&mut input, cx)) {
+                held.offset = input.offset;
+                held.read = piece.bytes.len() - input.bytes.len();
                 self.held[direction as usize] = Some(held);
                 return;
             }
+            held.offset = held.offset.saturating_add(bytes.len() as u64);
+            held.read = 0;
+            held.early.pop(&cx.shared.budget);
         }
     }
 
     /// Reads all that `direction` holds.
     fn release(&mut self, direction: Direction, cx: &mut Context) {
         cx.offsets = self.offsets;
-        let patient = mem::replace(&mut cx.patient, false);
+        let may_wait = mem::replace(&mut cx.may_wait, false);
         self.retry(direction, cx);
-        cx.patient = patient;
+        debug_assert!(self.held[direction as usize].is_none(), "a parser waited when it must not");
+        cx.may_wait = may_wait;
     }
 
     fn stop(&mut self, stop: Stop, cx: &mut Context) {
@@ -246,12 +252,6 @@ impl Reader {
     }
 }
 
-impl Held {
-    fn is_overdue(&self, cx: &Context) -> bool {
-        self.backlog.pieces().next().is_some_and(|(since, _)| cx.time.since(since) >= MAX_WAIT)
-    }
-}
-
 fn read_websocket(
     exchange: &mut Exchange,
     client: Direction,
@@ -262,5 +262,5 @@ fn read_websocket(
     if exchange.has_said_goodbye(Part::Response) {
         exchange.finish(Ending::ConnectionClosed, cx);
     }
-    if exchange.is_kept() { Flow::Done } else { Flow::Switch(Protocol::Over) }
+    if exchange.is_kept() { Flow::Done } else { Flow::Abandon(Ignored::SkipConnection) }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use overhear_model::chunk::{Connection, ConnectionId, Direction, Skip};
 use overhear_model::health::Health;
 use overhear_model::http::HttpSink;
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_model::memory::Budget;
 use overhear_model::time::Time;
@@ -25,7 +26,7 @@ pub struct Context<'a> {
     /// How far each direction has been delivered, bytes that are held back included.
     pub offsets: [u64; 2],
     /// Whether a parser may answer [`Flow::Wait`].
-    pub patient: bool,
+    pub may_wait: bool,
 }
 
 /// State that all connections share.
@@ -34,6 +35,7 @@ pub struct Shared {
     pub health: Arc<Health>,
     pub budget: Budget,
     pub skips: VecDeque<(ConnectionId, Skip)>,
+    /// How many have started, which gives each its id.
     pub exchanges: u64,
     /// Where decompressors write.
     pub scratch: Vec<u8>,
@@ -54,6 +56,8 @@ pub enum Flow<Next> {
     Wait,
     /// The rest is in another protocol.
     Switch(Next),
+    /// The rest of the connection is of no use.
+    Abandon(Ignored),
 }
 
 impl<'a> Context<'a> {
@@ -63,16 +67,17 @@ impl<'a> Context<'a> {
         connection: &'a Arc<Connection>,
         time: Time,
     ) -> Self {
-        Self { shared, sink, connection, time, offsets: [0; 2], patient: true }
+        Self { shared, sink, connection, time, offsets: [0; 2], may_wait: true }
     }
 
-    pub fn skip(&mut self, skip: Skip) {
-        self.shared.skip(self.connection.id, skip);
+    /// Asks the source to stop copying.
+    pub fn skip(&mut self, skip: Skip, reason: Ignored) {
+        self.shared.skip(self.connection, skip, reason);
     }
 
-    /// Counts a message that could not be followed.
-    pub fn count_skipped(&self) {
-        self.shared.health.messages_skipped.add(1);
+    /// Says why something on this connection is not read.
+    pub fn ignore(&self, reason: Ignored) {
+        self.shared.health.ignore(reason, self.connection);
     }
 
     /// Runs `read` as of an earlier time.
@@ -90,11 +95,12 @@ impl Shared {
         Self { limits, health, budget, skips: VecDeque::new(), exchanges: 0, scratch: Vec::new() }
     }
 
-    pub fn skip(&mut self, connection: ConnectionId, skip: Skip) {
+    pub fn skip(&mut self, connection: &Connection, skip: Skip, reason: Ignored) {
+        self.health.ignore(reason, connection);
         if self.skips.len() == MAX_SKIPS {
             self.skips.pop_front();
         }
-        self.skips.push_back((connection, skip));
+        self.skips.push_back((connection.id, skip));
     }
 }
 

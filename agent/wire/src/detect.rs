@@ -5,10 +5,11 @@
 
 use overhear_model::chunk::Direction;
 use overhear_model::http::{self, Headers, Part};
+use overhear_model::ignored::Ignored;
 
 use crate::body::websocket;
 use crate::connection::Protocol;
-use crate::context::{Context, Input};
+use crate::context::{Context, Flow, Input};
 use crate::exchange::{Exchange, Fields, Start};
 use crate::http2::{self, Http2};
 
@@ -36,16 +37,16 @@ impl Turns {
     }
 }
 
-/// The protocol that `input`, a whole chunk, gives away.
-pub fn other_protocol(input: &Input, turns: &Turns, cx: &mut Context) -> Option<Protocol> {
+/// What to do if `input`, a whole chunk, gives away another protocol.
+pub fn other_protocol(input: &Input, turns: &Turns, cx: &mut Context) -> Option<Flow<Protocol>> {
     if turns.is_new(input.direction) && is_foreign(input.bytes) {
-        return Some(Protocol::Over);
+        return Some(Flow::Abandon(Ignored::Encrypted));
     }
     if http2::starts_with_frames(input.bytes) {
-        return Some(Protocol::Http2(Http2::joined()));
+        return Some(Flow::Switch(Protocol::Http2(Http2::joined())));
     }
     let part = websocket::json_frame(input.bytes)?;
-    Some(join_websocket(input, part, cx))
+    Some(Flow::Switch(join_websocket(input, part, cx)))
 }
 
 /// Whether `bytes` start with the header by which a load balancer names the client.

@@ -7,7 +7,7 @@ use overhear_model::http::{
     Ending, ExchangeId, Headers, HttpEvent, HttpEventKind, Incomplete, Interest, Part, Protocol, Request,
     Response, Side,
 };
-use overhear_model::memory::{Budget, Charge};
+use overhear_model::memory::{Budget, Charge, allocation};
 use overhear_model::time::Time;
 
 use crate::body::Body;
@@ -23,7 +23,7 @@ pub struct Exchange {
     responded: bool,
     /// When a loss may have hidden its end, if nothing of the response has been seen since.
     doubted: Option<Time>,
-    _charge: Charge,
+    charge: Charge,
 }
 
 /// What starts an exchange.
@@ -63,6 +63,7 @@ pub struct Output<'a, 'b> {
     pub cx: &'a mut Context<'b>,
 }
 
+/// Passes an exchange's events to the sink, for as long as that keeps it.
 struct Outlet {
     id: ExchangeId,
     start: Time,
@@ -90,9 +91,9 @@ impl Exchange {
         };
         cx.at(time, |cx| exchange.outlet.emit(HttpEventKind::Request(&request), cx));
         if exchange.is_kept()
-            && let Err(cause) = exchange._charge.set(size_of::<Self>(), &cx.shared.budget)
+            && let Err(cause) = exchange.charge.set(allocation(size_of::<Self>()), &cx.shared.budget)
         {
-            cx.count_skipped();
+            cx.ignore(cause.into());
             exchange.finish(Ending::Unknown(cause), cx);
         }
         exchange
@@ -107,13 +108,16 @@ impl Exchange {
             status: None,
             responded: false,
             doubted: None,
-            _charge: Charge::default(),
+            charge: Charge::default(),
         })
     }
 
     /// Yields `Response`.
     pub fn respond(&mut self, status: Option<u16>, fields: Fields, cx: &mut Context) {
-        (self.status, self.responded, self.doubted) = (status, true, None);
+        debug_assert!(!self.responded, "an exchange has one final response");
+        self.status = status;
+        self.responded = true;
+        self.doubted = None;
         self.outlet.emit(HttpEventKind::Response(&Response { status, headers: fields.headers }), cx);
         if self.is_kept() {
             self.bodies[1] = Body::response(status, fields);
@@ -251,10 +255,9 @@ impl Output<'_, '_> {
         self.outlet.emit(HttpEventKind::Message { part: self.part, name, failed, data }, self.cx);
     }
 
-    /// Lost bytes are counted by their source, and every other cause here.
     pub fn lost(&mut self, cause: Incomplete) {
-        if self.is_kept() && cause != Incomplete::BytesLost {
-            self.cx.count_skipped();
+        if self.is_kept() {
+            self.cx.ignore(cause.into());
         }
         self.outlet.emit(HttpEventKind::Lost { part: self.part, cause }, self.cx);
     }

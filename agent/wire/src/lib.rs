@@ -22,11 +22,12 @@ use foldhash::{HashMap, HashSet};
 use overhear_model::chunk::{Chunk, ChunkKind, Connection, ConnectionId, Skip};
 use overhear_model::health::Health;
 use overhear_model::http::{HttpSink, Incomplete};
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_model::memory::{Charge, allocation, hash_entry};
 use overhear_model::time::Time;
 
-use crate::connection::Reader;
+use crate::connection::ConnectionParser;
 use crate::context::{Context, Shared};
 use crate::http1::Http1;
 
@@ -49,8 +50,8 @@ pub struct Wire {
 
 struct Tracked {
     connection: Arc<Connection>,
-    reader: Reader,
-    active: Time,
+    parser: ConnectionParser,
+    last_active: Time,
     _charge: Charge,
 }
 
@@ -73,20 +74,20 @@ impl Wire {
             _ => {}
         }
         let Some(tracked) = self.connections.get_mut(&id) else { return };
-        tracked.active = time;
+        tracked.last_active = time;
         let mut cx = Context::new(&mut self.shared, sink, &tracked.connection, time);
-        let reader = &mut tracked.reader;
+        let parser = &mut tracked.parser;
         match kind {
             ChunkKind::Open(_) => {}
-            ChunkKind::Data { direction, offset, bytes } => reader.data(direction, offset, bytes, &mut cx),
-            ChunkKind::Gap { direction, len } => reader.gap(direction, len, &mut cx),
-            ChunkKind::Finish(direction) => reader.finish(direction, &mut cx),
-            ChunkKind::Close(closing) => reader.close(closing, &mut cx),
+            ChunkKind::Data { direction, offset, bytes } => parser.data(direction, offset, bytes, &mut cx),
+            ChunkKind::Gap { direction, len } => parser.gap(direction, len, &mut cx),
+            ChunkKind::Finish(direction) => parser.finish(direction, &mut cx),
+            ChunkKind::Close(closing) => parser.close(closing, &mut cx),
         }
-        if reader.is_over() {
+        if parser.is_over() {
             self.connections.remove(&id);
             self.waiting.remove(&id);
-        } else if reader.is_waiting() {
+        } else if parser.is_waiting() {
             self.waiting.insert(id);
         }
     }
@@ -106,10 +107,10 @@ impl Wire {
         ids.sort_unstable();
         for id in ids {
             let Some(tracked) = self.connections.get_mut(&id) else { continue };
-            tracked.reader.tick(&mut Context::new(&mut self.shared, sink, &tracked.connection, now));
-            if tracked.reader.is_over() {
+            tracked.parser.tick(&mut Context::new(&mut self.shared, sink, &tracked.connection, now));
+            if tracked.parser.is_over() {
                 self.connections.remove(&id);
-            } else if tracked.reader.is_waiting() {
+            } else if tracked.parser.is_waiting() {
                 self.waiting.insert(id);
             }
         }
@@ -123,35 +124,36 @@ impl Wire {
     fn open(&mut self, id: ConnectionId, connection: &Arc<Connection>, time: Time, sink: &mut dyn HttpSink) {
         self.shared.health.connections.add(1);
         if self.connections.len() >= self.shared.limits.connections {
-            self.evict(Incomplete::ConnectionLimit, sink);
+            self.evict(Incomplete::ConnectionLimit, Ignored::ConnectionLimit, sink);
         } else if !self.shared.budget.has_room(CONNECTION_SIZE) {
-            self.evict(Incomplete::MemoryLimit, sink);
+            self.evict(Incomplete::MemoryLimit, Ignored::ConnectionMemory, sink);
         }
         let mut charge = Charge::default();
-        if self.connections.len() >= self.shared.limits.connections
-            || charge.set(CONNECTION_SIZE, &self.shared.budget).is_err()
-        {
-            self.shared.health.connections_dropped.add(1);
-            return self.shared.skip(id, Skip::Connection);
+        if self.connections.len() >= self.shared.limits.connections {
+            return self.shared.skip(connection, Skip::Connection, Ignored::ConnectionLimit);
         }
-        let reader = Reader::new(connection.transport);
-        let tracked = Tracked { connection: connection.clone(), reader, active: time, _charge: charge };
+        if charge.set(CONNECTION_SIZE, &self.shared.budget).is_err() {
+            return self.shared.skip(connection, Skip::Connection, Ignored::ConnectionMemory);
+        }
+        let parser = ConnectionParser::new(connection.transport);
+        let tracked = Tracked { connection: connection.clone(), parser, last_active: time, _charge: charge };
         self.connections.insert(id, tracked);
     }
 
     /// Drops the connections that have been quiet longest, those with a call in flight last.
     /// Several go at once, so that the search is paid for seldom.
-    fn evict(&mut self, cause: Incomplete, sink: &mut dyn HttpSink) {
-        let rank = |(id, tracked): (&ConnectionId, &Tracked)| (tracked.reader.is_busy(), tracked.active, *id);
+    /// Their calls are marked with `cause`.
+    fn evict(&mut self, cause: Incomplete, reason: Ignored, sink: &mut dyn HttpSink) {
+        let rank =
+            |(id, tracked): (&ConnectionId, &Tracked)| (tracked.parser.is_busy(), tracked.last_active, *id);
         let mut ranked: Vec<_> = self.connections.iter().map(rank).collect();
         ranked.sort_unstable();
         for &(_, active, id) in ranked.iter().take(1 + ranked.len() / 256) {
             let Some(mut tracked) = self.connections.remove(&id) else { continue };
             self.waiting.remove(&id);
             let mut cx = Context::new(&mut self.shared, sink, &tracked.connection, active);
-            tracked.reader.abandon(cause, &mut cx);
-            self.shared.health.connections_dropped.add(1);
-            self.shared.skip(id, Skip::Connection);
+            tracked.parser.abandon(cause, &mut cx);
+            cx.skip(Skip::Connection, reason);
         }
     }
 }

@@ -3,6 +3,7 @@
 use memchr::{memchr_iter, memmem};
 use overhear_model::chunk::Direction;
 use overhear_model::http::{self, Incomplete, Part};
+use overhear_model::ignored::Ignored;
 
 use crate::body::lines::Lines;
 use crate::connection::Protocol;
@@ -40,9 +41,10 @@ impl Stdio {
             self.other_bytes += bytes.len();
             if self.other_lines > MAX_OTHER_LINES || self.other_bytes > MAX_OTHER_BYTES {
                 exchange.finish(http::Ending::Complete, cx);
+                return Flow::Abandon(Ignored::NotJsonRpc);
             }
         }
-        if exchange.is_kept() { Flow::Done } else { Flow::Switch(Protocol::Over) }
+        if exchange.is_kept() { Flow::Done } else { Flow::Abandon(Ignored::SkipConnection) }
     }
 
     /// A gap usually ends where a write starts, so the next line is not dropped unread.
@@ -59,6 +61,9 @@ impl Stdio {
         if stop.by.is_ok() {
             let mut out = exchange.output(Part::Response, cx);
             self.lines[1].end(&mut out, |line, out| yield_message(line, &mut self.confirmed, out));
+        }
+        if !self.confirmed {
+            cx.ignore(Ignored::NotJsonRpc);
         }
         exchange.finish(stop.ending(Self::CLIENT), cx);
     }

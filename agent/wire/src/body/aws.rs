@@ -60,7 +60,9 @@ impl Events {
             return;
         }
         if let Some((total, _)) = lengths(&self.prelude) {
-            (self.filled, self.remaining, self.searching) = (0, total - PRELUDE, false);
+            self.filled = 0;
+            self.remaining = total - PRELUDE;
+            self.searching = false;
             if self.remaining > out.message_limit() {
                 self.message.refuse(Incomplete::MessageLimit, out);
             }

@@ -24,7 +24,7 @@ const DEFLATE_TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
 
 pub struct Frames {
     part: Part,
-    state: State,
+    position: Position,
     message: Partial,
     /// Whether the message that has begun is compressed.
     compressed: Option<bool>,
@@ -34,7 +34,8 @@ pub struct Frames {
     closed: bool,
 }
 
-enum State {
+/// Where a direction stands among its frames.
+enum Position {
     Header {
         bytes: [u8; MAX_HEADER],
         filled: usize,
@@ -68,7 +69,7 @@ impl Frames {
         };
         Self {
             part,
-            state: State::BETWEEN,
+            position: Position::BETWEEN,
             message: Partial::default(),
             compressed: None,
             inflater: None,
@@ -81,8 +82,8 @@ impl Frames {
 
     pub fn data(&mut self, mut bytes: &[u8], out: &mut Output) {
         while !bytes.is_empty() && !self.closed && out.is_kept() {
-            match &mut self.state {
-                State::Header { bytes: header, filled } => {
+            match &mut self.position {
+                Position::Header { bytes: header, filled } => {
                     let before = *filled;
                     let fresh = bytes.get(..MAX_HEADER - before).unwrap_or(bytes);
                     header[before..][..fresh.len()].copy_from_slice(fresh);
@@ -99,20 +100,20 @@ impl Frames {
                         }
                     }
                 }
-                State::Payload(header) => {
+                Position::Payload(header) => {
                     let piece = take(&mut bytes, usize::try_from(header.len).unwrap_or(usize::MAX));
                     let frame = *header;
                     header.advance(piece.len() as u64);
                     self.payload(frame, piece, out);
                 }
-                State::Searching => {
+                Position::Searching => {
                     let found = self.search(bytes);
                     // What is passed over may answer a request that came after the gap.
                     if !take(&mut bytes, found.unwrap_or(usize::MAX)).is_empty() {
                         out.lost(Incomplete::BytesLost);
                     }
                     if found.is_some() {
-                        self.state = State::BETWEEN;
+                        self.position = Position::BETWEEN;
                     }
                 }
             }
@@ -121,13 +122,13 @@ impl Frames {
 
     pub fn gap(&mut self, len: Option<u64>) {
         self.inflater = None;
-        match (&mut self.state, len) {
-            (State::Payload(header), Some(len)) if len < header.len && header.opcode < CLOSE => {
+        match (&mut self.position, len) {
+            (Position::Payload(header), Some(len)) if len < header.len && header.opcode < CLOSE => {
                 header.advance(len);
                 self.message.spoil();
             }
             _ => {
-                self.state = State::Searching;
+                self.position = Position::Searching;
                 self.compressed = None;
                 self.message.reset();
             }
@@ -152,7 +153,7 @@ impl Frames {
             }
             _ => {}
         }
-        self.state = State::Payload(header);
+        self.position = Position::Payload(header);
         if header.len == 0 {
             self.payload(header, &[], out);
         }
@@ -162,7 +163,7 @@ impl Frames {
     fn payload(&mut self, header: Header, piece: &[u8], out: &mut Output) {
         let ends_frame = piece.len() as u64 == header.len;
         if ends_frame {
-            self.state = State::BETWEEN;
+            self.position = Position::BETWEEN;
         }
         if header.opcode >= CLOSE {
             return;
@@ -236,7 +237,7 @@ pub fn json_frame(bytes: &[u8]) -> Option<Part> {
     is_json.then_some(if header.mask.is_some() { Part::Request } else { Part::Response })
 }
 
-impl State {
+impl Position {
     const BETWEEN: Self = Self::Header { bytes: [0; MAX_HEADER], filled: 0 };
 }
 

@@ -72,7 +72,8 @@ impl Head {
         cx: &Context,
     ) -> Progress<'a> {
         if self.is_empty() {
-            (self.time, self.offset) = (cx.time, input.offset);
+            self.time = cx.time;
+            self.offset = input.offset;
         }
         let room = cx.shared.limits.headers.saturating_sub(self.buffer.len());
         let bytes = input.bytes.get(..room).unwrap_or(input.bytes);

@@ -2,12 +2,13 @@
 
 use overhear_model::chunk::Direction;
 use overhear_model::http::{self, Headers, Incomplete, Part};
+use overhear_model::ignored::Ignored;
 use overhear_model::time::Time;
 
 use super::head::{Line, Parsed};
 use super::length::Length;
 use super::pairing::{Kind, Pending};
-use super::{Half, Http1, State};
+use super::{Half, Http1, Position, Upload};
 use crate::connection::Protocol;
 use crate::context::{Context, Flow};
 use crate::detect::Turns;
@@ -30,7 +31,7 @@ impl Http1 {
         let is_request = matches!(message.parsed.line, Line::Request { .. });
         let client = if is_request { direction } else { direction.reverse() };
         if self.client.is_some_and(|known| known != client) {
-            if self.pairing.is_proven() {
+            if self.pairing.has_paired() {
                 // A body that quotes a message, met by a search.
                 self.derail(direction, Incomplete::Malformed, cx);
                 return Flow::Done;
@@ -42,7 +43,7 @@ impl Http1 {
         if self.client.replace(client).is_none() {
             self.review_start(client);
         }
-        *self.half(direction) = Half { state: State::Between, ..Half::default() };
+        *self.half(direction) = Half { position: Position::Between, ..Half::default() };
         self.turns = Turns::default();
         match message.parsed.line {
             Line::Request { method, target } => {
@@ -50,7 +51,7 @@ impl Http1 {
                 Flow::Done
             }
             Line::Status(100 | 102..200) if message.fault.is_none() => {
-                self.expecting = false;
+                self.upload.begin();
                 Flow::Done
             }
             Line::Status(status) => self.response(&message, status, cx),
@@ -83,21 +84,24 @@ impl Http1 {
         };
         let exchange =
             if kind == Kind::Connect { Exchange::unseen(time, cx) } else { Exchange::start(start, cx) };
-        self.uploading = Some(exchange.id());
-        self.expecting = has_token(fields.headers, "expect", "100-continue");
+        self.upload = match has_token(fields.headers, "expect", "100-continue") {
+            true => Upload::Offered(exchange.id()),
+            false => Upload::Sending(exchange.id()),
+        };
         let responses_at = cx.offsets[client.reverse() as usize];
         self.pairing.push(Pending { exchange, kind, responses_at }, cx);
         match message.length() {
             // A WebSocket's request part goes on after the handshake.
             Ok(None | Some(Length::Exact(0))) if has_token(fields.headers, "upgrade", "websocket") => {
-                self.uploading = None;
+                self.upload = Upload::None;
             }
             length => self.begin_body(client, length.map(|length| length.unwrap_or(Length::Exact(0))), cx),
         }
     }
 
     fn response(&mut self, message: &Message, status: u16, cx: &mut Context) -> Flow<Protocol> {
-        let (server, client) = (message.direction, message.direction.reverse());
+        let server = message.direction;
+        let client = server.reverse();
         let fields = message.fields();
         let Some(Pending { mut exchange, kind, .. }) = self.pairing.answer(message.offset, message.time, cx)
         else {
@@ -105,23 +109,24 @@ impl Http1 {
                 return self.start_over(cx);
             }
             // Without its request there is no telling whether a body follows.
-            self.half(server).state = State::Searching;
+            self.half(server).position = Position::Searching;
             return Flow::Done;
         };
         match (kind, status) {
             (Kind::Connect, 200..300) => return self.start_over(cx),
             (_, 101) => {
                 self.pairing.finish_all(http::Ending::Unknown(Incomplete::Malformed), cx);
-                return Flow::Switch(upgrade(exchange, client, fields, cx));
+                return upgrade(exchange, client, fields, cx);
             }
+            (Kind::Connect, _) => cx.ignore(Ignored::TunnelRefused),
             _ => {}
         }
-        if self.uploading != Some(exchange.id()) {
+        if !self.upload.is_of(&exchange) {
             exchange.end(Part::Request, cx);
-        } else if self.expecting && status >= 300 {
+        } else if matches!(self.upload, Upload::Offered(_)) && status >= 300 {
             // The client may now send the body, or its next request.
             *self.half(client) = Half::default();
-            (self.uploading, self.expecting) = (None, false);
+            self.upload = Upload::None;
         }
         exchange.respond(Some(status), fields, cx);
         self.answering = Some(exchange);
@@ -136,7 +141,7 @@ impl Http1 {
     fn begin_body(&mut self, direction: Direction, length: Result<Length, Incomplete>, cx: &mut Context) {
         match length {
             Ok(length) if length.is_done() => self.end_body(direction, cx),
-            Ok(length) => self.half(direction).state = State::Body(length),
+            Ok(length) => self.half(direction).position = Position::Body(length),
             Err(cause) => self.derail(direction, cause, cx),
         }
     }
@@ -158,18 +163,26 @@ impl Message<'_> {
     }
 }
 
-/// The protocol that a 101 response switches to.
-fn upgrade(mut exchange: Box<Exchange>, client: Direction, fields: Fields, cx: &mut Context) -> Protocol {
+/// Follows a 101 response into its protocol.
+fn upgrade(
+    mut exchange: Box<Exchange>,
+    client: Direction,
+    fields: Fields,
+    cx: &mut Context,
+) -> Flow<Protocol> {
     if has_token(fields.headers, "upgrade", "h2c") {
-        return Protocol::Http2(Http2::upgraded(client, exchange));
+        return Flow::Switch(Protocol::Http2(Http2::upgraded(client, exchange)));
     }
-    if has_token(fields.headers, "upgrade", "websocket") {
-        exchange.upgrade(fields, cx);
-    } else {
+    if !has_token(fields.headers, "upgrade", "websocket") {
         exchange.respond(Some(101), fields, cx);
         exchange.end(Part::Response, cx);
+        return Flow::Abandon(Ignored::OtherUpgrade);
     }
-    if exchange.is_kept() { Protocol::WebSocket { client, exchange } } else { Protocol::Over }
+    exchange.upgrade(fields, cx);
+    if !exchange.is_kept() {
+        return Flow::Abandon(Ignored::SkipConnection);
+    }
+    Flow::Switch(Protocol::WebSocket { client, exchange })
 }
 
 /// Splits the authority, without credentials, off a target in the form that proxies are sent.

@@ -10,6 +10,7 @@ use std::mem;
 
 use overhear_model::chunk::Direction;
 use overhear_model::http::{Ending, ExchangeId, Incomplete, Part};
+use overhear_model::ignored::Ignored;
 
 pub use self::head::starts_message;
 use self::head::{Head, Progress};
@@ -27,10 +28,7 @@ pub struct Http1 {
     client: Option<Direction>,
     halves: [Half; 2],
     pairing: Pairing,
-    /// The exchange whose request body is arriving.
-    uploading: Option<ExchangeId>,
-    /// It has asked whether to send that body, and sent none of it.
-    expecting: bool,
+    upload: Upload,
     /// The exchange whose response body is arriving.
     answering: Option<Box<Exchange>>,
     /// That body's framing was found again by a search.
@@ -38,10 +36,20 @@ pub struct Http1 {
     turns: Turns,
 }
 
+/// The exchange whose request body is arriving.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Upload {
+    #[default]
+    None,
+    /// The client has asked whether to send it, with `Expect`, and sent none of it.
+    Offered(ExchangeId),
+    Sending(ExchangeId),
+}
+
 /// One direction.
 #[derive(Default)]
 struct Half {
-    state: State,
+    position: Position,
     head: Head,
     /// Bytes that nobody wanted, since the last head.
     unwanted: u64,
@@ -51,8 +59,9 @@ struct Half {
     gapped: bool,
 }
 
+/// Where a direction stands among its messages.
 #[derive(Default)]
-enum State {
+enum Position {
     /// Where the next message starts is not known. A `head` that has begun is a guess.
     #[default]
     Searching,
@@ -60,36 +69,59 @@ enum State {
     Body(Length),
 }
 
+impl Upload {
+    /// The body is on its way, whether or not the client waited for the server's leave.
+    fn begin(&mut self) {
+        if let Self::Offered(id) = *self {
+            *self = Self::Sending(id);
+        }
+    }
+
+    fn is_of(self, exchange: &Exchange) -> bool {
+        matches!(self, Self::Offered(id) | Self::Sending(id) if id == exchange.id())
+    }
+}
+
 impl Http1 {
     pub fn read(&mut self, input: &mut Input, cx: &mut Context) -> Flow<Protocol> {
         let direction = input.direction;
         if self.client.is_none()
-            && let Some(protocol) = detect::other_protocol(input, &self.turns, cx)
+            && let Some(flow) = detect::other_protocol(input, &self.turns, cx)
         {
-            return Flow::Switch(protocol);
+            return flow;
         }
         while !input.bytes.is_empty() {
-            let flow = match self.half(direction).state {
-                State::Body(_) => self.read_body(input, cx),
-                State::Searching | State::Between => self.read_head(input, cx),
+            let flow = match self.half(direction).position {
+                Position::Body(_) => self.read_body(input, cx),
+                Position::Searching | Position::Between => self.read_head(input, cx),
             };
             if !matches!(flow, Flow::Done) {
                 return flow;
             }
         }
-        let adrift = self.halves.iter().all(|half| matches!(half.state, State::Searching));
-        if adrift && self.turns.exhausted_by(direction) {
+        let both_searching = self.halves.iter().all(|half| matches!(half.position, Position::Searching));
+        if both_searching && self.turns.exhausted_by(direction) {
             self.pairing.finish_all(Ending::Unknown(Incomplete::Malformed), cx);
-            return Flow::Switch(Protocol::Over);
+            return Flow::Abandon(Ignored::NotHttp);
         }
         self.consider_skip(input, cx);
         Flow::Done
     }
 
     pub fn stop(mut self, stop: Stop, cx: &mut Context) {
-        let Some(client) = self.client else { return };
+        let Some(client) = self.client else {
+            if self.halves.iter().any(|half| half.unwanted > 0 || !half.head.is_empty()) {
+                cx.ignore(Ignored::NotHttp);
+            }
+            return;
+        };
+        let requests = self.half(client);
+        if matches!(requests.position, Position::Between) && !requests.head.is_empty() {
+            cx.ignore(Ignored::HeadCut);
+        }
         if let Some(mut exchange) = self.answering.take() {
-            let until_close = matches!(self.half(client.reverse()).state, State::Body(Length::UntilClose));
+            let until_close =
+                matches!(self.half(client.reverse()).position, Position::Body(Length::UntilClose));
             if until_close && [stop.by.ok(), stop.last].contains(&Some(client.reverse())) {
                 exchange.end(Part::Response, cx);
             }
@@ -113,7 +145,7 @@ impl Http1 {
 
     fn read_head(&mut self, input: &mut Input, cx: &mut Context) -> Flow<Protocol> {
         let direction = input.direction;
-        let guessed = matches!(self.half(direction).state, State::Searching);
+        let guessed = matches!(self.half(direction).position, Position::Searching);
         if self.half(direction).head.is_empty() {
             if guessed {
                 let skipped = input.take(head::search(input.bytes));
@@ -125,7 +157,7 @@ impl Http1 {
         if input.bytes.is_empty() {
             return Flow::Done;
         }
-        if cx.patient && self.must_wait(input) {
+        if cx.may_wait && self.must_wait(input) {
             return Flow::Wait;
         }
         let mut head = mem::take(&mut self.half(direction).head);
@@ -177,29 +209,30 @@ impl Http1 {
             self.pairing.note_early_response();
             return true;
         };
-        self.uploading == Some(oldest.exchange.id())
-            && oldest.exchange.wants(Part::Request)
-            && !self.expecting
+        self.upload == Upload::Sending(oldest.exchange.id()) && oldest.exchange.wants(Part::Request)
     }
 
     fn read_body(&mut self, input: &mut Input, cx: &mut Context) -> Flow<Protocol> {
         let direction = input.direction;
         let part = self.part(direction);
-        let State::Body(length) = &mut self.half(direction).state else { return Flow::Done };
-        let (content, done) = (length.read(input), length.is_done());
+        let Position::Body(length) = &mut self.half(direction).position else { return Flow::Done };
+        let content = length.read(input);
+        let done = length.is_done();
         let until_close = matches!(length, Length::UntilClose);
         let Ok(content) = content else {
             self.derail(direction, Incomplete::Malformed, cx);
             return Flow::Done;
         };
-        self.expecting &= part == Part::Response;
+        if part == Part::Request {
+            self.upload.begin();
+        }
         match self.exchange(part) {
             Some(_) if content.is_empty() => {}
             Some(exchange) => exchange.data(part, content, cx),
             None if until_close => {
                 // No answer can follow this one.
                 self.pairing.finish_all(Ending::ConnectionClosed, cx);
-                return Flow::Switch(Protocol::Over);
+                return Flow::Abandon(Ignored::SkipConnection);
             }
             None => self.half(direction).unwanted += content.len() as u64,
         }
@@ -211,13 +244,16 @@ impl Http1 {
 
     fn end_body(&mut self, direction: Direction, cx: &mut Context) {
         let part = self.part(direction);
-        *self.half(direction) = Half { state: State::Between, ..Half::default() };
+        *self.half(direction) = Half { position: Position::Between, ..Half::default() };
         if let Some(exchange) = self.exchange(part) {
             exchange.end(part, cx);
         }
         match part {
-            Part::Request => (self.uploading, self.expecting) = (None, false),
-            Part::Response => (self.answering, self.resumed) = (None, false),
+            Part::Request => self.upload = Upload::None,
+            Part::Response => {
+                self.answering = None;
+                self.resumed = false;
+            }
         }
     }
 
@@ -227,7 +263,7 @@ impl Http1 {
             Part::Response => self.answering.as_mut(),
             Part::Request => {
                 let newest = self.pairing.newest().map(|pending| &mut pending.exchange);
-                newest.or(self.answering.as_mut()).filter(|exchange| Some(exchange.id()) == self.uploading)
+                newest.or(self.answering.as_mut()).filter(|exchange| self.upload.is_of(exchange))
             }
         };
         exchange.map(Box::as_mut).filter(|exchange| exchange.is_kept())

@@ -5,9 +5,11 @@
 //! answer: there, a new request proves that everything before it is over.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use overhear_model::http::{Ending, Incomplete};
-use overhear_model::memory::Charge;
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::{Charge, allocation};
 use overhear_model::time::Time;
 
 use crate::context::Context;
@@ -16,23 +18,18 @@ use crate::exchange::Exchange;
 /// Requests that may wait for their responses at once.
 const MAX_PIPELINE: usize = 1024;
 
+/// The requests that wait for a response, and what is known of the connection's order.
+///
+/// For each request, call `before_request` and then `push`. For each response, call `answer`.
+/// Report every byte that was not followed, as soon as that is known.
 #[derive(Default)]
 pub struct Pairing {
     queue: VecDeque<Pending>,
     charge: Charge,
-    /// A message may have been missed since the last pair.
-    in_doubt: bool,
-    /// A pair has been made.
-    proven: bool,
-    /// The client has sent a request before the last one's response began.
-    pipelined: bool,
-    /// It seems to have done so while in doubt. A gap in the responses would explain that.
-    overlapped: bool,
-    /// Since the last request that was seen: whether the client's bytes were not followed, whether
-    /// a request was certainly among them, and whether the server's were not.
-    missed_bytes: bool,
-    missed_request: bool,
-    missed_response: bool,
+    order: Order,
+    habit: ClientHabit,
+    /// Since the last request that was seen.
+    missed: Missed,
 }
 
 /// A request whose response has not begun.
@@ -52,46 +49,108 @@ pub enum Kind {
     Upgrade,
 }
 
+/// Whether the next response can be taken to answer the oldest request.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Order {
+    /// No pair has been made, and nothing is known to be missing.
+    #[default]
+    Untested,
+    /// No pair has been made, and a message may have been missed.
+    DoubtedFromStart,
+    /// Nothing has been missed since the last pair.
+    InStep,
+    /// A message may have been missed since the last pair.
+    Doubted,
+}
+
+/// Whether the client sends a request before the last one's response has begun.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum ClientHabit {
+    #[default]
+    Waits,
+    /// It seems to have done so while the order was in doubt. A gap in the responses, which may be
+    /// reported late, would explain that.
+    SeemsToPipeline,
+    /// This is never taken back.
+    Pipelines,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Missed {
+    request: MissedRequest,
+    /// Some of the server's bytes belonged to no known exchange, or were not followed.
+    response: bool,
+}
+
+/// Whether a request began in client's bytes that were not followed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MissedRequest {
+    /// All bytes were followed.
+    #[default]
+    No,
+    Perhaps,
+    Certainly,
+}
+
+/// Why the server's bytes were not followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ResponseLoss {
+    /// We asked the source to skip them, so the next request's response is not among them.
+    Skipped,
+    Accident(Incomplete),
+}
+
 impl Pairing {
     /// Call before a request's exchange starts.
     pub fn before_request(&mut self, cx: &mut Context) {
-        if self.in_doubt {
-            self.overlapped |= (self.missed_request || !self.queue.is_empty()) && !self.missed_response;
-            self.abandon(Incomplete::BytesLost, cx);
+        let missed = mem::take(&mut self.missed);
+        if !self.order.is_doubted() {
+            debug_assert!(missed.request == MissedRequest::No, "a missed request puts the order in doubt");
+            return;
         }
-        (self.missed_bytes, self.missed_request, self.missed_response) = (false, false, false);
+        let earlier_is_unanswered = missed.request == MissedRequest::Certainly || !self.queue.is_empty();
+        if earlier_is_unanswered && !missed.response && self.habit == ClientHabit::Waits {
+            self.habit = ClientHabit::SeemsToPipeline;
+        }
+        self.abandon(Incomplete::BytesLost, cx);
     }
 
     pub fn push(&mut self, pending: Pending, cx: &mut Context) {
         // Exchanges that are kept pay for themselves, but ignored ones wait here too.
-        let size = self.queue.len() * (size_of::<Pending>() + size_of::<Exchange>());
+        let size = self.queue.len() * (size_of::<Pending>() + allocation(size_of::<Exchange>()));
         if self.queue.len() == MAX_PIPELINE || self.charge.set(size, &cx.shared.budget).is_err() {
-            self.pipelined = true;
+            self.habit = ClientHabit::Pipelines;
             self.abandon(Incomplete::MemoryLimit, cx);
         }
+        // Most connections never need a second slot.
         self.queue.reserve_exact(usize::from(self.queue.is_empty()));
         self.queue.push_back(pending);
+        debug_assert!(self.queue.len() <= MAX_PIPELINE);
     }
 
     /// The request that the response which began at `offset` and `time` answers, if that is certain.
     pub fn answer(&mut self, offset: u64, time: Time, cx: &mut Context) -> Option<Pending> {
-        self.pipelined |= self.overlapped || self.queue.len() > 1;
-        if self.in_doubt && self.pipelined {
+        // No gap has come to explain it, so what seemed to be pipelining was.
+        if self.habit == ClientHabit::SeemsToPipeline || self.queue.len() > 1 {
+            self.habit = ClientHabit::Pipelines;
+        }
+        if self.order.is_doubted() && self.habit == ClientHabit::Pipelines {
             self.abandon(Incomplete::BytesLost, cx);
         }
         // A response delivered before the request has overtaken it, or answers an unseen one.
-        let in_step = self.proven && !self.in_doubt;
         let pending = self.queue.pop_front_if(|pending| {
-            offset >= pending.responses_at || in_step || pending.exchange.start_time() < time
+            offset >= pending.responses_at
+                || self.order == Order::InStep
+                || pending.exchange.start_time() < time
         });
         if pending.is_none() {
-            cx.count_skipped();
+            cx.ignore(Ignored::RequestUnseen);
             self.miss_response();
             return None;
         }
         // What was missed after this request still counts against the next.
-        self.in_doubt = self.missed_bytes;
-        (self.proven, self.missed_response) = (true, false);
+        self.order = if self.missed.request == MissedRequest::No { Order::InStep } else { Order::Doubted };
+        self.missed.response = false;
         if self.queue.is_empty() {
             self.queue.shrink_to(1);
             self.charge = Charge::default();
@@ -99,29 +158,34 @@ impl Pairing {
         pending
     }
 
-    /// Requests were not followed. `certainly` if the start of one is known to be among them.
-    pub fn miss_request(&mut self, certainly: bool) {
-        (self.in_doubt, self.missed_bytes) = (true, true);
-        self.missed_request |= certainly;
+    /// Some of the client's bytes were not followed.
+    pub fn miss_request(&mut self, missed: MissedRequest) {
+        debug_assert!(missed != MissedRequest::No);
+        self.order.doubt();
+        self.missed.request = self.missed.request.max(missed);
     }
 
     /// Bytes from the server belong to no known exchange.
     pub fn miss_response(&mut self) {
-        self.in_doubt = true;
-        self.missed_response = true;
+        self.order.doubt();
+        self.missed.response = true;
     }
 
-    /// A response has come before any request that it could answer.
+    /// A response has come before any request that it could answer. It may only have overtaken one.
     pub fn note_early_response(&mut self) {
-        self.missed_response = true;
+        self.missed.response = true;
     }
 
-    /// Responses were not followed. If we `asked` for that, the next request's is not among them.
-    pub fn lose_responses(&mut self, asked: bool, cause: Incomplete, cx: &mut Context) {
+    /// Some of the server's bytes were not followed.
+    pub fn lose_responses(&mut self, loss: ResponseLoss, cx: &mut Context) {
         self.miss_response();
-        self.overlapped = false;
-        if !asked || self.queue.len() > 1 {
-            self.abandon(cause, cx);
+        if self.habit == ClientHabit::SeemsToPipeline {
+            self.habit = ClientHabit::Waits;
+        }
+        match loss {
+            ResponseLoss::Skipped if self.queue.len() <= 1 => {}
+            ResponseLoss::Skipped => self.abandon(Incomplete::BytesLost, cx),
+            ResponseLoss::Accident(cause) => self.abandon(cause, cx),
         }
     }
 
@@ -143,16 +207,30 @@ impl Pairing {
         self.queue.len()
     }
 
-    pub fn is_pipelined(&self) -> bool {
-        self.pipelined || self.overlapped
+    pub fn may_be_pipelined(&self) -> bool {
+        self.habit != ClientHabit::Waits
     }
 
-    pub fn is_proven(&self) -> bool {
-        self.proven
+    pub fn has_paired(&self) -> bool {
+        matches!(self.order, Order::InStep | Order::Doubted)
     }
 
+    /// Ends the waiting requests, because no response can be given to them with certainty.
     fn abandon(&mut self, cause: Incomplete, cx: &mut Context) {
-        self.in_doubt = true;
+        self.order.doubt();
         self.finish_all(Ending::Unknown(cause), cx);
+    }
+}
+
+impl Order {
+    fn doubt(&mut self) {
+        *self = match self {
+            Self::Untested | Self::DoubtedFromStart => Self::DoubtedFromStart,
+            Self::InStep | Self::Doubted => Self::Doubted,
+        };
+    }
+
+    fn is_doubted(self) -> bool {
+        matches!(self, Self::DoubtedFromStart | Self::Doubted)
     }
 }

@@ -2,10 +2,12 @@
 
 use overhear_model::chunk::{Direction, Skip};
 use overhear_model::http::{Ending, Incomplete, Part};
+use overhear_model::ignored::Ignored;
 
 use super::head::Head;
 use super::length::{Chunked, Length, Seen};
-use super::{Half, Http1, State};
+use super::pairing::{MissedRequest, ResponseLoss};
+use super::{Half, Http1, Position, Upload};
 use crate::context::{Context, Input, WORTH_SKIPPING};
 use crate::detect::{self, Turns};
 
@@ -15,16 +17,22 @@ impl Http1 {
         self.turns = Turns::default();
         if self.client.is_none() {
             let half = self.half(direction);
-            (half.head, half.unwanted) = (Head::default(), half.unwanted.saturating_add(len.unwrap_or(0)));
+            if !half.skipping && !half.gapped {
+                cx.ignore(Ignored::BytesLost);
+            }
+            half.head = Head::default();
+            half.unwanted = half.unwanted.saturating_add(len.unwrap_or(0));
             half.gapped = true;
             return;
         }
         if let Some(exchange) = self.exchange(part) {
             exchange.gap(part, len, cx);
         }
-        self.expecting &= part == Part::Response;
+        if part == Part::Request {
+            self.upload.begin();
+        }
         let half = self.half(direction);
-        if let State::Body(length) = &mut half.state
+        if let Position::Body(length) = &mut half.position
             && length.pass(len)
         {
             if length.is_done() {
@@ -33,14 +41,24 @@ impl Http1 {
             return;
         }
         // Whether the gap is known to reach into a message that had not begun, or only just.
-        let overruns = len.is_some() && matches!(half.state, State::Between | State::Body(Length::Exact(_)));
+        let overruns =
+            len.is_some() && matches!(half.position, Position::Between | Position::Body(Length::Exact(_)));
         let asked = half.skipping && !overruns;
         match part {
-            Part::Request => self.lose_request(direction, overruns, Incomplete::BytesLost, cx),
+            Part::Request => {
+                // A request that is kept has said so itself.
+                if !asked && self.exchange(part).is_none() {
+                    cx.ignore(Ignored::BytesLost);
+                }
+                let missed = if overruns { MissedRequest::Certainly } else { MissedRequest::Perhaps };
+                self.lose_request(direction, missed, Incomplete::BytesLost, cx);
+            }
             Part::Response if len.is_some() && self.can_resume(direction) => self.resume(direction, cx),
             Part::Response => {
                 self.drop_response(Incomplete::BytesLost, cx);
-                self.pairing.lose_responses(asked, Incomplete::BytesLost, cx);
+                let loss =
+                    if asked { ResponseLoss::Skipped } else { ResponseLoss::Accident(Incomplete::BytesLost) };
+                self.pairing.lose_responses(loss, cx);
                 self.search(direction);
             }
         }
@@ -49,17 +67,17 @@ impl Http1 {
     /// Gives up on the message that is arriving in `direction`, and searches for the next.
     pub(super) fn derail(&mut self, direction: Direction, cause: Incomplete, cx: &mut Context) {
         let part = self.part(direction);
-        let searching = matches!(self.half(direction).state, State::Searching);
+        let searching = matches!(self.half(direction).position, Position::Searching);
         match self.exchange(part) {
             Some(exchange) => exchange.fail(part, cause, cx),
             None if searching => return,
-            None => cx.count_skipped(),
+            None => cx.ignore(cause.into()),
         }
         match part {
-            Part::Request => self.lose_request(direction, false, cause, cx),
+            Part::Request => self.lose_request(direction, MissedRequest::Perhaps, cause, cx),
             Part::Response => {
                 self.drop_response(cause, cx);
-                self.pairing.lose_responses(false, cause, cx);
+                self.pairing.lose_responses(ResponseLoss::Accident(cause), cx);
                 self.search(direction);
             }
         }
@@ -80,8 +98,10 @@ impl Http1 {
     pub(super) fn review_start(&mut self, client: Direction) {
         let [requests, responses] =
             [client, client.reverse()].map(|direction| &self.halves[direction as usize]);
-        if requests.gapped || requests.unwanted > 0 {
-            self.pairing.miss_request(requests.unwanted > 0);
+        if requests.unwanted > 0 {
+            self.pairing.miss_request(MissedRequest::Certainly);
+        } else if requests.gapped {
+            self.pairing.miss_request(MissedRequest::Perhaps);
         }
         if responses.gapped || responses.unwanted > 0 {
             self.pairing.miss_response();
@@ -109,27 +129,34 @@ impl Http1 {
         if half.skipping || half.unwanted == 0 {
             return;
         }
-        let skip = match half.state {
-            State::Body(Length::Exact(remaining)) if remaining >= WORTH_SKIPPING => {
-                Skip::Until { direction, offset: input.offset.saturating_add(remaining) }
+        let (skip, reason) = match half.position {
+            Position::Body(Length::Exact(remaining)) if remaining >= WORTH_SKIPPING => {
+                (Skip::Until { direction, offset: input.offset.saturating_add(remaining) }, Ignored::SkipBody)
             }
-            State::Body(Length::Exact(_)) => return,
+            Position::Body(Length::Exact(_)) => return,
             _ if half.unwanted >= WORTH_SKIPPING && self.is_others_turn_next(part) => {
-                Skip::UntilReply { direction, other_offset: cx.offsets[direction.reverse() as usize] }
+                let other_offset = cx.offsets[direction.reverse() as usize];
+                (Skip::UntilReply { direction, other_offset }, Ignored::SkipUntilReply)
             }
             _ => return,
         };
         self.half(direction).skipping = true;
-        cx.skip(skip);
+        cx.skip(skip, reason);
     }
 
     /// Whether the other end must write before the next message of this part can begin.
     fn is_others_turn_next(&self, part: Part) -> bool {
         let waiting = usize::from(part == Part::Request);
-        self.client.is_none() || (self.pairing.waiting() == waiting && !self.pairing.is_pipelined())
+        self.client.is_none() || (self.pairing.waiting() == waiting && !self.pairing.may_be_pipelined())
     }
 
-    fn lose_request(&mut self, client: Direction, hides_next: bool, cause: Incomplete, cx: &mut Context) {
+    fn lose_request(
+        &mut self,
+        client: Direction,
+        missed: MissedRequest,
+        cause: Incomplete,
+        cx: &mut Context,
+    ) {
         if let Some(exchange) = self.exchange(Part::Request) {
             exchange.fail(Part::Request, cause, cx);
         }
@@ -137,24 +164,24 @@ impl Http1 {
         if self.resumed {
             self.drop_response(cause, cx);
         }
-        (self.uploading, self.expecting) = (None, false);
-        self.pairing.miss_request(hides_next);
+        self.upload = Upload::None;
+        self.pairing.miss_request(missed);
         self.search(client);
     }
 
     /// Whether what follows a gap is still this stream of messages: the client has not spoken since.
     fn can_resume(&self, server: Direction) -> bool {
         let client = &self.halves[server.reverse() as usize];
-        matches!(self.halves[server as usize].state, State::Body(Length::Chunked(_)))
-            && matches!(client.state, State::Between)
+        matches!(self.halves[server as usize].position, Position::Body(Length::Chunked(_)))
+            && matches!(client.position, Position::Between)
             && client.head.is_empty()
             && self.pairing.waiting() == 0
-            && !self.pairing.is_pipelined()
+            && !self.pairing.may_be_pipelined()
             && self.answering.as_ref().is_some_and(|exchange| exchange.wants(Part::Response))
     }
 
     fn resume(&mut self, server: Direction, cx: &Context) {
-        self.half(server).state = State::Body(Length::Chunked(Chunked::Searching(Seen::Nothing)));
+        self.half(server).position = Position::Body(Length::Chunked(Chunked::Searching(Seen::Nothing)));
         self.resumed = true;
         self.pairing.miss_response();
         if let Some(exchange) = &mut self.answering {

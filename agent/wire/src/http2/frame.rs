@@ -35,7 +35,7 @@ pub struct Header {
 }
 
 pub struct Frames {
-    state: State,
+    position: Position,
     /// The frame boundary was found by a search, so it may be false.
     wary: bool,
 }
@@ -49,7 +49,8 @@ pub enum Piece<'a> {
     Invalid,
 }
 
-enum State {
+/// Where a direction stands among its frames.
+enum Position {
     /// This many bytes of the client's preface remain.
     Preface(u64),
     Header {
@@ -69,38 +70,44 @@ enum State {
 impl Frames {
     /// At a frame's start, once `preface` bytes have passed.
     pub fn aligned(preface: u64) -> Self {
-        Self { state: State::Preface(preface), wary: false }
+        Self { position: Position::Preface(preface), wary: false }
     }
 
     pub fn searching() -> Self {
-        Self { state: State::Header { bytes: [0; HEADER_SIZE], filled: 0, searching: true }, wary: true }
+        Self {
+            position: Position::Header { bytes: [0; HEADER_SIZE], filled: 0, searching: true },
+            wary: true,
+        }
     }
 
     /// `None` when `input` is used up. A search favours frames of streams that are `live`.
     pub fn next<'a>(&mut self, input: &mut Input<'a>, live: &impl Fn(u32) -> bool) -> Option<Piece<'a>> {
         loop {
-            match &mut self.state {
-                State::Preface(0) => self.state = State::BETWEEN,
-                State::Payload { header, prefix: 0, content: 0, padding: Some(0) } => {
+            match &mut self.position {
+                Position::Preface(0) => self.position = Position::BETWEEN,
+                Position::Payload { header, prefix: 0, content: 0, padding: Some(0) } => {
                     let header = *header;
-                    self.state = State::BETWEEN;
+                    self.position = Position::BETWEEN;
                     return Some(Piece::End(header));
                 }
                 _ if input.bytes.is_empty() => return None,
-                State::Preface(remaining) => _ = input.take_of(remaining),
-                State::Header { .. } => {
+                Position::Preface(remaining) => _ = input.take_of(remaining),
+                Position::Header { .. } => {
                     if let Some(piece) = self.read_header(input, live) {
                         return Some(piece);
                     }
                 }
-                State::Payload { content, padding: padding @ None, .. } => {
+                Position::Payload { content, padding: padding @ None, .. } => {
                     let len = u64::from(*input.take(1).first()?);
                     let Some(rest) = content.checked_sub(len) else { return Some(self.invalid()) };
-                    (*content, *padding) = (rest, Some(len));
+                    *content = rest;
+                    *padding = Some(len);
                 }
-                State::Payload { prefix: remaining @ 1.., .. }
-                | State::Payload { content: 0, padding: Some(remaining), .. } => _ = input.take_of(remaining),
-                State::Payload { header, content, .. } => {
+                Position::Payload { prefix: remaining @ 1.., .. }
+                | Position::Payload { content: 0, padding: Some(remaining), .. } => {
+                    _ = input.take_of(remaining)
+                }
+                Position::Payload { header, content, .. } => {
                     return Some(Piece::Content(*header, input.take_of(content)));
                 }
             }
@@ -109,21 +116,23 @@ impl Frames {
 
     /// Passes over a gap that lies within the content of one DATA frame, and returns its stream.
     pub fn pass(&mut self, len: Option<u64>) -> Option<u32> {
-        let State::Payload { header, content, padding: Some(_), .. } = &mut self.state else { return None };
+        let Position::Payload { header, content, padding: Some(_), .. } = &mut self.position else {
+            return None;
+        };
         *content = content.checked_sub(len.filter(|_| header.kind == DATA)?)?;
         Some(header.stream)
     }
 
     /// The frame whose payload is arriving.
     pub fn current(&self) -> Option<Header> {
-        match self.state {
-            State::Payload { header, .. } => Some(header),
+        match self.position {
+            Position::Payload { header, .. } => Some(header),
             _ => None,
         }
     }
 
     pub fn is_between(&self) -> bool {
-        matches!(self.state, State::Header { filled: 0, searching: false, .. })
+        matches!(self.position, Position::Header { filled: 0, searching: false, .. })
     }
 
     /// Whether the bytes now passing may hold frames that go unseen.
@@ -132,11 +141,11 @@ impl Frames {
     }
 
     pub fn is_searching(&self) -> bool {
-        matches!(self.state, State::Header { searching: true, .. })
+        matches!(self.position, Position::Header { searching: true, .. })
     }
 
     fn read_header(&mut self, input: &mut Input, live: &impl Fn(u32) -> bool) -> Option<Piece<'static>> {
-        let State::Header { bytes, filled, searching } = &mut self.state else { return None };
+        let Position::Header { bytes, filled, searching } = &mut self.position else { return None };
         // A search looks for frames under 64 KiB, whose first byte is zero.
         if *searching && *filled == 0 {
             input.take(memchr(0, input.bytes).unwrap_or(usize::MAX));
@@ -160,7 +169,7 @@ impl Frames {
             return Some(self.invalid());
         };
         let padding = if padded { None } else { Some(0) };
-        self.state = State::Payload { header, prefix: prefix.into(), content: content.into(), padding };
+        self.position = Position::Payload { header, prefix: prefix.into(), content: content.into(), padding };
         Some(Piece::Begin(header))
     }
 
@@ -178,7 +187,7 @@ pub fn starts_with_frames(bytes: &[u8]) -> bool {
     matches!(after, Some(0 | HEADER_SIZE..)) && header.is_found(rest, &|_| true)
 }
 
-impl State {
+impl Position {
     const BETWEEN: Self = Self::Header { bytes: [0; HEADER_SIZE], filled: 0, searching: false };
 }
 

@@ -6,7 +6,8 @@ mod streams;
 
 use overhear_model::chunk::{Direction, Skip};
 use overhear_model::http::{Ending, Incomplete, Part};
-use overhear_model::memory::{Buffer, Charge};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::{Buffer, Charge, allocation};
 use overhear_model::time::Time;
 
 pub use self::frame::starts_with_frames;
@@ -32,7 +33,7 @@ const WORTH_SKIPPING: u64 = 1 << 20;
 /// What the client may write without ending a skip: three WINDOW_UPDATE frames, less than any call.
 const SKIP_SLACK: u64 = 3 * 13;
 
-/// Each costs a pass over all streams, and the peers would have closed the connection at the first.
+/// Each malformed frame costs a pass over all streams, and the peers would have closed the connection at the first.
 const MAX_FAULTS: u8 = 200;
 
 pub struct Http2 {
@@ -95,24 +96,25 @@ impl Http2 {
         if self.client.is_none() && http1::starts_message(input.bytes) {
             return Flow::Switch(Protocol::Http1(Box::default()));
         }
-        if let Err(cause) = self.charge.set(size_of::<Self>(), &cx.shared.budget) {
-            cx.shared.health.connections_dropped.add(1);
-            return self.give_up(cause, cx);
+        if let Err(cause) = self.charge.set(allocation(size_of::<Self>()), &cx.shared.budget) {
+            self.streams.finish_after(0, Ending::Unknown(cause), cx);
+            return Flow::Abandon(Ignored::ConnectionMemory);
         }
         if !self.read_frames(input, cx) {
             return Flow::Wait;
         }
         if self.faults > MAX_FAULTS {
-            return self.give_up(Incomplete::Malformed, cx);
+            self.streams.finish_after(0, Ending::Unknown(Incomplete::Malformed), cx);
+            return Flow::Abandon(Ignored::BrokenHttp2);
         }
         if self.client.is_none()
             && self.half(direction).frames.is_searching()
             && self.turns.exhausted_by(direction)
         {
-            return Flow::Switch(Protocol::Over);
+            return Flow::Abandon(Ignored::NotHttp);
         }
         if self.streams.is_grpc_channel() {
-            return Flow::Switch(Protocol::Over);
+            return Flow::Abandon(Ignored::Grpc);
         }
         self.consider_skip(cx);
         Flow::Done
@@ -121,6 +123,10 @@ impl Http2 {
     pub fn gap(&mut self, direction: Direction, len: Option<u64>, cx: &mut Context) {
         self.faults = 0;
         let Some(stream) = self.half(direction).frames.pass(len) else {
+            // Only the client's frames can start a call. The calls that are open report their own loss.
+            if self.client != Some(direction.reverse()) {
+                cx.ignore(Ignored::BytesLost);
+            }
             self.half(direction).frames = Frames::searching();
             return self.lose(direction, cx);
         };
@@ -132,7 +138,7 @@ impl Http2 {
     }
 
     pub fn stop(mut self, stop: Stop, cx: &mut Context) {
-        let Some(client) = self.client else { return };
+        let Some(client) = self.client else { return cx.ignore(Ignored::NotHttp) };
         if self.half(client.reverse()).frames.is_suspect() {
             self.streams.doubt(cx.time);
         }
@@ -170,16 +176,11 @@ impl Http2 {
         http2
     }
 
-    fn give_up(&mut self, cause: Incomplete, cx: &mut Context) -> Flow<Protocol> {
-        self.streams.finish_after(0, Ending::Unknown(cause), cx);
-        Flow::Switch(Protocol::Over)
-    }
-
     /// Returns false if the rest of `input` has to wait.
     fn read_frames(&mut self, input: &mut Input, cx: &mut Context) -> bool {
         let direction = input.direction;
         while self.faults <= MAX_FAULTS {
-            if cx.patient && !input.bytes.is_empty() && self.must_wait(direction) {
+            if cx.may_wait && !input.bytes.is_empty() && self.must_wait(direction) {
                 return false;
             }
             let half = &mut self.halves[direction as usize];
@@ -229,7 +230,8 @@ impl Http2 {
             (GOAWAY, ..) => {
                 let (stream, seen) = &mut half.last_stream;
                 for &byte in bytes.iter().take(usize::from(4 - *seen)) {
-                    (*stream, *seen) = (*stream << 8 | u32::from(byte), *seen + 1);
+                    *stream = *stream << 8 | u32::from(byte);
+                    *seen += 1;
                 }
             }
             (_, Some(block), _) => block.extend(bytes, cx),
@@ -265,7 +267,7 @@ impl Http2 {
             table.forget();
         }
         if first.kind == PUSH_PROMISE {
-            return;
+            return cx.ignore(Ignored::Http2Push);
         }
         let head = Head::new(&block, direction, time, offset);
         self.client = self.client.or(head.client());
@@ -280,7 +282,7 @@ impl Http2 {
     fn malformed(&mut self, direction: Direction, cx: &mut Context) {
         if self.client.is_some() {
             self.faults += 1;
-            cx.count_skipped();
+            cx.ignore(Ignored::Malformed);
         }
         self.lose(direction, cx);
     }
@@ -307,7 +309,7 @@ impl Http2 {
             && self.skipped_at.replace(offset) != Some(offset)
         {
             let other_offset = offset.saturating_add(SKIP_SLACK);
-            cx.skip(Skip::UntilReply { direction: client.reverse(), other_offset });
+            cx.skip(Skip::UntilReply { direction: client.reverse(), other_offset }, Ignored::SkipUntilReply);
         }
     }
 

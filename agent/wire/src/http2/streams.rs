@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use overhear_model::chunk::Direction;
 use overhear_model::http::{Ending, Headers, Incomplete, Part, Protocol};
+use overhear_model::ignored::Ignored;
 use overhear_model::time::Time;
 
 use super::hpack::Block;
@@ -43,7 +44,8 @@ struct Stream {
 
 impl Streams {
     pub fn insert(&mut self, id: u32, exchange: Box<Exchange>, websocket: bool) {
-        (self.highest, self.orphan) = (id, 0);
+        self.highest = id;
+        self.orphan = 0;
         if exchange.is_kept() {
             self.open.insert(id, Stream { exchange, websocket });
         }
@@ -147,7 +149,7 @@ impl Streams {
         let method = if websocket { Some("GET") } else { pseudo.get(":method") };
         if method == Some("CONNECT") {
             self.highest = id;
-            return;
+            return cx.ignore(Ignored::Http2Tunnel);
         }
         if websocket {
             head.headers.push(("upgrade", b"websocket"));
@@ -184,7 +186,7 @@ impl Streams {
     fn with(&mut self, id: u32, cx: &mut Context, act: impl FnOnce(&mut Stream, &mut Context)) -> bool {
         let Some(stream) = self.open.get_mut(&id) else {
             if self.is_new(id) {
-                cx.count_skipped();
+                cx.ignore(Ignored::RequestUnseen);
                 self.orphan = id;
             }
             return false;
