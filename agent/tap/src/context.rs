@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use overhear_model::chunk::{Addresses, ChunkSink, Connection, ConnectionId, Transport};
 use overhear_model::health::Health;
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_model::process::Process;
 
+use crate::tcp::Ends;
 use crate::{KeyLog, Warning};
 
 pub struct Config {
@@ -39,6 +41,11 @@ impl<'a> Context<'a> {
             self.warned.push(discriminant(&warning));
             (self.config.warn)(warning);
         }
+    }
+
+    /// Says why a connection is not read.
+    pub fn ignore(&self, reason: Ignored, [one, other]: Ends) {
+        self.config.health.ignore(reason, format_args!("on the connection between {one} and {other}"));
     }
 
     pub fn count_drops(&mut self, packets: u64) {

@@ -43,7 +43,7 @@ pub enum FileError {
 /// Whatever precedes an error is yielded too, and its connections are closed.
 pub fn read(input: impl Read, config: Config, sink: &mut impl ChunkSink) -> Result<(), FileError> {
     let memory = config.limits.source_memory();
-    let mut reader = Reader {
+    let mut parser = FileParser {
         tap: Tap::new(config, memory, sink),
         format: Format::Unknown,
         interfaces: Vec::new(),
@@ -51,15 +51,15 @@ pub fn read(input: impl Read, config: Config, sink: &mut impl ChunkSink) -> Resu
         decoded: false,
         unknown_link: None,
     };
-    let result = reader.run(input);
-    reader.tap.finish();
-    match reader.unknown_link {
-        Some(number) if !reader.decoded => Err(FileError::LinkType(number)),
+    let result = parser.run(input);
+    parser.tap.finish();
+    match parser.unknown_link {
+        Some(number) if !parser.decoded => Err(FileError::LinkType(number)),
         _ => result,
     }
 }
 
-struct Reader<'a> {
+struct FileParser<'a> {
     tap: Tap<'a>,
     format: Format,
     /// Of the current section.
@@ -90,7 +90,7 @@ enum Stop {
     Refused(FileError),
 }
 
-impl Reader<'_> {
+impl FileParser<'_> {
     fn run(&mut self, mut input: impl Read) -> Result<(), FileError> {
         let mut buffer = vec![0; READ_SIZE];
         let (mut start, mut end, mut offset) = (0, 0, 0);
@@ -107,7 +107,8 @@ impl Reader<'_> {
                 Err(_) => return Err(FileError::Damaged(offset)),
             }
             buffer.copy_within(start..end, 0);
-            (start, end) = (0, end - start);
+            end -= start;
+            start = 0;
             if end == buffer.len() {
                 buffer.resize(2 * end, 0);
             }

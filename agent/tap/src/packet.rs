@@ -184,7 +184,8 @@ fn ip_packet(mut ether_type: u16, mut bytes: &[u8]) -> Option<&[u8]> {
             | EtherType::VLAN_DOUBLE_TAGGED_FRAME => 2,
             _ => return None,
         };
-        (ether_type, bytes) = (be16(bytes, type_at)?, bytes.get(type_at + 2..)?);
+        ether_type = be16(bytes, type_at)?;
+        bytes = bytes.get(type_at + 2..)?;
     }
 }
 

@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 
 use overhear_model::chunk::{Addresses, Chunk, ChunkKind, Closing, ConnectionId, Direction, Transport};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::allocation;
 use overhear_model::reorder::Piece;
 use overhear_model::time::Time;
 
@@ -14,11 +16,12 @@ use crate::tls::{Plain, Tls};
 const CONNECT: &[u8] = b"CONNECT ";
 
 pub struct Session {
-    state: State,
+    layer: Layer,
     output: Output,
 }
 
-enum State {
+/// What the connection's bytes are, as far as that is known.
+enum Layer {
     /// The next bytes tell the protocol. `matched` bytes so far are the start of `CONNECT`.
     Unknown {
         matched: usize,
@@ -57,12 +60,12 @@ impl Session {
             offsets: [0; 2],
             clock: Time(0),
         };
-        Self { state: State::Unknown { matched: 0, tunnel: false }, output }
+        Self { layer: Layer::Unknown { matched: 0, tunnel: false }, output }
     }
 
     pub fn set_client(&mut self, side: usize) {
         if self.output.id.is_none() {
-            (self.output.client, self.output.certain) = (side, true);
+            self.output.set_client(side);
         }
     }
 
@@ -83,12 +86,13 @@ impl Session {
 
     /// `closer` is the side that closed the connection, if one did.
     pub fn close(&mut self, closer: Option<usize>, time: Time, context: &mut Context<'_>) {
-        if let State::Tls(tls) = &self.state
+        if let Layer::Tls(tls) = &self.layer
             && let Some(warning) = tls.failure(self.server(), &context.config.keys)
         {
+            context.ignore(Ignored::Undecrypted, self.output.ends);
             context.warn(warning);
         }
-        self.state = State::Over;
+        self.layer = Layer::Over;
         self.output.clock = self.output.clock.max(time);
         let closing = match closer.map(|side| self.output.direction(side)) {
             Some(Direction::Sent) => Closing::Local,
@@ -107,13 +111,13 @@ impl Session {
     }
 
     pub fn is_over(&self) -> bool {
-        matches!(self.state, State::Over)
+        matches!(self.layer, Layer::Over)
     }
 
     /// Beyond its own size.
     pub fn memory(&self) -> usize {
-        match &self.state {
-            State::Tls(tls) => tls.memory(),
+        match &self.layer {
+            Layer::Tls(tls) => allocation(size_of::<Tls>()) + tls.memory(),
             _ => 0,
         }
     }
@@ -124,9 +128,9 @@ impl Session {
         }
         let direction = self.output.direction(side);
         while let Some((&first, rest)) = bytes.split_first() {
-            match &mut self.state {
-                State::Plain => return self.output.data(direction, bytes, context),
-                State::Tls(tls) => {
+            match &mut self.layer {
+                Layer::Plain => return self.output.data(direction, bytes, context),
+                Layer::Tls(tls) => {
                     if !tls.data(direction, bytes, context, &mut |plain, context| {
                         self.output.plain(direction, plain, context)
                     }) {
@@ -134,36 +138,36 @@ impl Session {
                     }
                     return;
                 }
-                State::Over => return,
+                Layer::Over => return,
                 // The proxy's answer. In the tunnel, or after a refusal, the client speaks first.
-                State::Connect { .. } | State::Unknown { tunnel: true, .. }
+                Layer::Connect { .. } | Layer::Unknown { tunnel: true, .. }
                     if direction == Direction::Received =>
                 {
                     return;
                 }
-                State::Connect { line_ends } => {
+                Layer::Connect { line_ends } => {
                     bytes = rest;
                     match first {
-                        b'\n' if *line_ends == 1 => self.state = State::Unknown { matched: 0, tunnel: true },
+                        b'\n' if *line_ends == 1 => self.layer = Layer::Unknown { matched: 0, tunnel: true },
                         b'\n' => *line_ends = 1,
                         b'\r' => {}
                         _ => *line_ends = 0,
                     }
                 }
-                State::Unknown { matched, .. }
+                Layer::Unknown { matched, .. }
                     if direction == Direction::Sent && first == CONNECT[*matched] =>
                 {
                     bytes = rest;
                     *matched += 1;
                     if *matched == CONNECT.len() {
-                        self.state = State::Connect { line_ends: 0 };
+                        self.layer = Layer::Connect { line_ends: 0 };
                     }
                 }
-                State::Unknown { matched: 0, .. } if Tls::starts(bytes) => {
+                Layer::Unknown { matched: 0, .. } if Tls::starts(bytes) => {
                     self.output.transport = Transport::Tls;
-                    self.state = State::Tls(Box::default());
+                    self.layer = Layer::Tls(Box::default());
                 }
-                State::Unknown { .. } => self.become_plain(context),
+                Layer::Unknown { .. } => self.become_plain(context),
             }
         }
     }
@@ -172,13 +176,13 @@ impl Session {
         context.config.health.tcp_bytes_lost.add(len);
         context.warn(Warning::Lost(self.server()));
         let direction = self.output.direction(side);
-        match &mut self.state {
-            State::Tls(tls) => {
+        match &mut self.layer {
+            Layer::Tls(tls) => {
                 tls.gap(direction, len);
                 self.output.plain(direction, Plain::Gap, context);
             }
-            State::Connect { .. } | State::Unknown { tunnel: true, .. } => {
-                self.state = State::Unknown { matched: 0, tunnel: true };
+            Layer::Connect { .. } | Layer::Unknown { tunnel: true, .. } => {
+                self.layer = Layer::Unknown { matched: 0, tunnel: true };
             }
             _ => {
                 self.become_plain(context);
@@ -188,10 +192,10 @@ impl Session {
     }
 
     fn become_plain(&mut self, context: &mut Context<'_>) {
-        if let State::Unknown { matched: matched @ 1.., .. } = self.state {
+        if let Layer::Unknown { matched: matched @ 1.., .. } = self.layer {
             self.output.data(Direction::Sent, &CONNECT[..matched], context);
         }
-        self.state = State::Plain;
+        self.layer = Layer::Plain;
     }
 
     /// Without a handshake, the first message that starts a segment shows who the client is.
@@ -206,11 +210,16 @@ impl Session {
         if client != self.output.client {
             self.output.close(Closing::Unobserved, context);
         }
-        (self.output.client, self.output.certain) = (client, true);
+        self.output.set_client(client);
     }
 }
 
 impl Output {
+    fn set_client(&mut self, side: usize) {
+        self.client = side;
+        self.certain = true;
+    }
+
     fn direction(&self, side: usize) -> Direction {
         if side == self.client { Direction::Sent } else { Direction::Received }
     }
@@ -240,7 +249,8 @@ impl Output {
         if self.id.is_none() {
             let addresses = Addresses { local: self.ends[self.client], remote: self.ends[1 - self.client] };
             let connection = context.connection(self.transport, addresses);
-            (self.id, self.offsets) = (Some(connection.id), [0; 2]);
+            self.id = Some(connection.id);
+            self.offsets = [0; 2];
             self.send(ChunkKind::Open(&connection), context);
         }
     }

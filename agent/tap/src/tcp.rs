@@ -12,6 +12,8 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashlink::{LinkedHashMap, LruCache};
 use overhear_model::chunk::{ConnectionId, Skip};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::{allocation, hash_entry};
 use overhear_model::time::Time;
 
 use self::flow::Flow;
@@ -45,12 +47,10 @@ pub struct Flows {
 }
 
 impl Flows {
-    /// A node, and its share of a half-empty table.
-    const ENTRY_OVERHEAD: usize = size_of::<Ends>() + 64;
     const SYNS: usize = 64;
 
     pub fn new(connections: usize, memory: usize) -> Self {
-        let quiet = connections.min(memory / 4 / (size_of::<Window>() + Self::ENTRY_OVERHEAD));
+        let quiet = connections.min(memory / 4 / linked_entry::<Window>());
         Self {
             open: LinkedHashMap::default(),
             quiet: LruCache::with_hasher(quiet.max(1), RandomState::default()),
@@ -198,11 +198,17 @@ impl Flows {
         while (self.used.total > self.max_memory || self.open.len() > self.max_open)
             && let Some((&ends, _)) = self.open.front()
         {
-            context.config.health.connections_dropped.add(1);
+            let too_many = self.open.len() > self.max_open;
+            context.ignore(if too_many { Ignored::ConnectionLimit } else { Ignored::ConnectionMemory }, ends);
             context.warn(Warning::Full);
             self.forget(ends, context);
         }
     }
+}
+
+/// What an entry takes in a linked table: a node with two links, and the table's pointer to it.
+const fn linked_entry<V>() -> usize {
+    allocation(size_of::<(Ends, V, [usize; 2])>()) + hash_entry::<usize, ()>()
 }
 
 struct Syn {
@@ -220,6 +226,9 @@ struct Usage {
 
 impl Usage {
     fn of(flow: &Flow) -> Self {
-        Self { total: flow.memory() + 2 * Flows::ENTRY_OVERHEAD, held: flow.held() }
+        Self {
+            total: flow.memory() + linked_entry::<Box<Flow>>() + hash_entry::<ConnectionId, Ends>(),
+            held: flow.held(),
+        }
     }
 }

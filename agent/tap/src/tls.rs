@@ -9,6 +9,7 @@ mod keys;
 use std::net::SocketAddr;
 
 use overhear_model::chunk::Direction;
+use overhear_model::memory::allocation;
 
 pub use self::keylog::KeyLog;
 use self::keys::{Keys, Suite};
@@ -35,7 +36,7 @@ type Random = [u8; 32];
 pub struct Tls {
     client_random: Option<Random>,
     server_hello: Option<(Random, u16)>,
-    readers: [Reader; 2],
+    decryptors: [Decryptor; 2],
     /// The start of each direction's next record.
     partial: [Vec<u8>; 2],
     wasted: usize,
@@ -49,8 +50,9 @@ pub enum Plain<'a> {
 
 type Out<'o> = dyn FnMut(Plain<'_>, &mut Context<'_>) + 'o;
 
+/// Opens the records of one direction.
 #[derive(Default)]
-struct Reader {
+struct Decryptor {
     keys: Option<Keys>,
     /// The next record's number is between `sequence` and `sequence + slack`.
     sequence: u64,
@@ -102,16 +104,16 @@ impl Tls {
 
     pub fn gap(&mut self, direction: Direction, len: u64) {
         self.partial[direction as usize] = Vec::new();
-        self.readers[direction as usize].widen(len / MIN_RECORD + 2);
+        self.decryptors[direction as usize].widen(len / MIN_RECORD + 2);
     }
 
     /// Why the connection's records could not be read, if so.
     pub fn failure(&self, server: SocketAddr, log: &KeyLog) -> Option<Warning> {
-        let [client, _] = &self.readers;
+        let [client, _] = &self.decryptors;
         // In TLS 1.3, a client's first encrypted record is still part of the handshake.
         let handshake = self.server_hello.and_then(|(_, id)| Suite::new(id)).is_some_and(|suite| suite.tls13);
-        let unread =
-            client.failures > handshake.into() && self.readers.iter().all(|reader| !reader.confirmed);
+        let unread = client.failures > handshake.into()
+            && self.decryptors.iter().all(|decryptor| !decryptor.confirmed);
         if !unread && !self.is_hopeless() {
             return None;
         }
@@ -119,39 +121,44 @@ impl Tls {
             _ if log.is_absent() => Warning::NoKeyLog(server),
             (None, _) | (_, None) => Warning::NoHandshake(server),
             (_, Some((_, suite))) if Suite::new(suite).is_none() => Warning::CipherSuite { server, suite },
-            _ if self.readers.iter().any(|reader| reader.keys.is_none() && reader.failures > 0) => {
+            _ if self
+                .decryptors
+                .iter()
+                .any(|decryptor| decryptor.keys.is_none() && decryptor.failures > 0) =>
+            {
                 Warning::NoKeys(server)
             }
             _ => Warning::WrongKeys(server),
         })
     }
 
+    /// Beyond its own size.
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.partial.iter().map(Vec::capacity).sum::<usize>()
+        self.partial.iter().map(|record| allocation(record.capacity())).sum()
     }
 
     fn is_hopeless(&self) -> bool {
-        self.wasted > MAX_WASTE || self.readers.iter().any(|reader| reader.failures >= MAX_FAILURES)
+        self.wasted > MAX_WASTE || self.decryptors.iter().any(|decryptor| decryptor.failures >= MAX_FAILURES)
     }
 
     fn record(&mut self, direction: Direction, record: &[u8], context: &mut Context<'_>, out: &mut Out<'_>) {
         if record.first() != Some(&APPLICATION_DATA) {
             self.hello(direction, record);
             // In TLS 1.2, an encrypted Finished or alert takes a number.
-            return self.readers[direction as usize].widen(1);
+            return self.decryptors[direction as usize].widen(1);
         }
-        if self.readers[direction as usize].keys.is_none() {
-            self.readers[direction as usize].keys = self.keys(direction, &mut context.config.keys);
+        if self.decryptors[direction as usize].keys.is_none() {
+            self.decryptors[direction as usize].keys = self.keys(direction, &mut context.config.keys);
         }
-        let reader = &mut self.readers[direction as usize];
+        let decryptor = &mut self.decryptors[direction as usize];
         let mut scratch = Vec::new();
-        match reader.open(record, &mut scratch, &mut self.wasted) {
+        match decryptor.open(record, &mut scratch, &mut self.wasted) {
             Some(0) => {}
             Some(len) => out(Plain::Data(&scratch[..len]), context),
             None => {
-                reader.failures += 1;
-                reader.widen(1);
-                if reader.confirmed {
+                decryptor.failures += 1;
+                decryptor.widen(1);
+                if decryptor.confirmed {
                     context.config.health.tcp_bytes_lost.add(record.len() as u64);
                     out(Plain::Gap, context);
                 }
@@ -191,7 +198,7 @@ impl Tls {
     }
 }
 
-impl Reader {
+impl Decryptor {
     fn widen(&mut self, records: u64) {
         self.slack = self.slack.saturating_add(records).min(MAX_SLACK);
     }
@@ -215,7 +222,10 @@ impl Reader {
                 found
             }
         };
-        (self.sequence, self.slack, self.confirmed, self.failures) = (sequence + 1, 0, true, 0);
+        self.sequence = sequence + 1;
+        self.slack = 0;
+        self.confirmed = true;
+        self.failures = 0;
         *wasted = wasted.saturating_sub(record.len());
         Some(len)
     }

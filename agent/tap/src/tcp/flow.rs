@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use overhear_model::chunk::ConnectionId;
+use overhear_model::memory::{allocation, tree_entry};
 use overhear_model::reorder::Reorder;
 use overhear_model::time::Time;
 
@@ -149,7 +150,7 @@ impl Flow {
     }
 
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.held() + self.session.memory()
+        allocation(size_of::<Self>()) + self.held() + self.session.memory()
     }
 
     fn is_finished(&self) -> bool {
@@ -199,7 +200,7 @@ impl Flow {
     fn take_early(&mut self, side: usize, context: &mut Context<'_>) {
         let half = &mut self.halves[side];
         let Some((header, (time, payload))) = half.early.pop_first() else { return };
-        half.early_bytes -= Half::EARLY_OVERHEAD + payload.len();
+        half.early_bytes -= Half::early_size(&payload);
         if half.early.is_empty() {
             // An emptied map keeps its root node.
             half.early = BTreeMap::new();
@@ -252,12 +253,15 @@ impl Flow {
 }
 
 impl Half {
-    /// A map entry in a half-full node, and the allocator's header.
-    const EARLY_OVERHEAD: usize = 144;
+    /// What an entry of `early` takes.
+    fn early_size(payload: &[u8]) -> usize {
+        tree_entry::<Header, (Time, Box<[u8]>)>() + allocation(payload.len())
+    }
 
     fn start(&mut self, offset: u64) {
         if !self.started {
-            (self.started, self.stream) = (true, Reorder::starting_at(offset));
+            self.started = true;
+            self.stream = Reorder::starting_at(offset);
         }
     }
 
@@ -269,7 +273,7 @@ impl Half {
     fn defer(&mut self, header: Header, time: Time, payload: &[u8]) {
         if let Entry::Vacant(entry) = self.early.entry(header) {
             entry.insert((time, payload.into()));
-            self.early_bytes += Self::EARLY_OVERHEAD + payload.len();
+            self.early_bytes += Self::early_size(payload);
         }
     }
 

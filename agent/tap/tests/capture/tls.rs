@@ -4,6 +4,7 @@ use std::io::{Cursor, Write};
 use std::sync::{Arc, Mutex};
 
 use overhear_model::chunk::Transport;
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_tap::{KeyLog, Warning};
 use rustls::crypto::CryptoProvider;
@@ -190,6 +191,7 @@ fn each_reason_not_to_decrypt_is_named() {
             (decrypt(&odd, talk.log()), Warning::CipherSuite { server, suite: 0xc013 }),
             (decrypt(&midway, talk.log()), Warning::NoHandshake(server)),
         ] {
+            assert_eq!(outcome.health.ignored.get(Ignored::Undecrypted), 1);
             assert_eq!((outcome.connections.len(), outcome.warnings), (0, vec![warning]));
         }
     }
