@@ -63,6 +63,21 @@ fn a_tool_call_that_two_streams_could_answer_is_ambiguous() {
 }
 
 #[test]
+fn whichever_step_is_lost_there_is_a_call_or_a_reason() {
+    for sample in samples::all() {
+        for url in [sample.streamed.url.clone(), String::new()] {
+            for lost in 0..sample.streamed.steps.len() {
+                let mut script = Script { url: url.clone(), ..sample.streamed.clone() };
+                let (Step::Body(part, _) | Step::Message(part, ..)) = script.steps[lost] else { continue };
+                script.steps[lost] = Step::Lost(part);
+                let mut rig = Rig::new(config());
+                assert_eq!(rig.calls(&script).len() + rig.reasons().len(), 1, "{script:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_call_has_no_reason() {
     let mut rig = Rig::new(config());
     for sample in samples::all() {
