@@ -208,7 +208,7 @@ impl ChunkSink for Pipeline {
 
     fn clock_step(&mut self, step: Step) {
         tracing::debug!(
-            "the wall clock is {:.3} s from where it would be without steps",
+            "the wall clock was stepped, by {:+.3} s in all since the start",
             step.shift.0 as f64 / 1e9
         );
         self.wall_times.step(step);
