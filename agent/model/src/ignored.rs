@@ -51,8 +51,8 @@ crate::reasons! {
         MemoryLimit = "memory_limit": "A message found no room within --max-memory.",
 
         // Requests to the source to stop copying.
-        SkipBody = "skip_body": "The rest of a body that is no call's is not copied.",
-        SkipUntilReply = "skip_until_reply": "Bytes that are no call's are not copied until the other end writes.",
+        SkipBody = "skip_body": "The rest of an ignored body is not copied.",
+        SkipUntilReply = "skip_until_reply": "Ignored bytes are not copied until the other end writes.",
         SkipConnection = "skip_connection": "No call can follow on the connection, so the rest is not copied.",
     }
 }
