@@ -8,11 +8,21 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u64);
 
+/// A process from its fork to its exit. Unlike its pid alone, this is not reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Birth {
+    pub pid: u32,
+    /// The low bits of its start time, in clock ticks since boot.
+    pub tick: u32,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub id: ProcessId,
     pub pid: Option<u32>,
     pub parent_pid: Option<u32>,
+    /// The process itself, then its parent and so on, as they stood when it was first seen. Empty if unknown.
+    pub lineage: Vec<Birth>,
     /// The executable's file name.
     pub executable: Option<String>,
     pub service: Arc<Service>,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process;
 use std::sync::{Arc, LazyLock};
 
-use overhear_model::process::{Process, ProcessId, Service};
+use overhear_model::process::{Birth, Process, ProcessId, Service};
 use percent_encoding::percent_decode_str;
 
 use super::{executable, parent, read};
@@ -12,6 +12,7 @@ use super::{executable, parent, read};
 /// A process can claim anything, so its claims are bounded.
 const MAX_ATTRIBUTES: usize = 64;
 const MAX_TEXT: usize = 256;
+const MAX_GENERATIONS: usize = 12;
 
 static OWN_CGROUPS: LazyLock<String> = LazyLock::new(|| read(process::id(), "cgroup").unwrap_or_default());
 
@@ -45,6 +46,7 @@ pub fn describe(pid: u32, id: ProcessId) -> Process {
         id,
         pid: Some(pid),
         parent_pid: parent(pid),
+        lineage: lineage(pid),
         executable,
         service: Arc::new(service),
         self_named,
@@ -52,6 +54,25 @@ pub fn describe(pid: u32, id: ProcessId) -> Process {
         container_id: place.container,
         ..Process::default()
     }
+}
+
+/// The process, then its ancestors but for init.
+fn lineage(mut pid: u32) -> Vec<Birth> {
+    let mut lineage = Vec::new();
+    while pid > 1
+        && lineage.len() < MAX_GENERATIONS
+        && let Some((parent, tick)) = read(pid, "stat").ok().as_deref().and_then(parent_and_start)
+    {
+        lineage.push(Birth { pid, tick: tick as u32 });
+        pid = parent;
+    }
+    lineage
+}
+
+/// Fields 4 and 22 of `/proc/PID/stat`. Field 2 is the name, which may hold spaces and brackets.
+fn parent_and_start(stat: &str) -> Option<(u32, u64)> {
+    let mut fields = stat.rsplit_once(')')?.1.split_ascii_whitespace();
+    Some((fields.nth(1)?.parse().ok()?, fields.nth(17)?.parse().ok()?))
 }
 
 /// From `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES`.
@@ -166,6 +187,15 @@ mod tests {
         );
         assert_eq!(Place::parse("0::/system.slice/triage.service").name().unwrap(), "triage");
         assert_eq!(Place::parse("0::/user.slice/user@1000.service/app.slice/term.scope").name(), None);
+    }
+
+    #[test]
+    fn a_lineage_goes_from_a_process_to_its_parent() {
+        let pids: Vec<_> = lineage(process::id()).iter().map(|birth| birth.pid).take(2).collect();
+        let expected = [process::id(), std::os::unix::process::parent_id()];
+        assert_eq!(pids, expected.into_iter().filter(|&pid| pid > 1).collect::<Vec<_>>());
+        let stat = "7 (a) b) S 3 7 7 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 1 0 4711 100 5";
+        assert_eq!(parent_and_start(stat), Some((3, 4711)));
     }
 
     #[test]
