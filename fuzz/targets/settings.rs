@@ -2,6 +2,9 @@
 
 #![no_main]
 
+#[path = "../../agent/cli/src/flags.rs"]
+mod flags;
+
 use clap::Parser;
 use overhear_genai::Prices;
 
@@ -12,9 +15,9 @@ struct Flags {
     #[command(flatten)]
     kube: overhear_kube::Settings,
     #[command(flatten)]
-    limits: overhear_model::limits::Limits,
+    limits: flags::LimitFlags,
     #[command(flatten)]
-    runs: overhear_runs::Settings,
+    runs: flags::RunFlags,
     #[command(flatten)]
     scope: overhear_probe::Scope,
 }

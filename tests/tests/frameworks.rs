@@ -92,3 +92,25 @@ fn openai_agents_sdk_agrees_with_openinference() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn smolagents_with_code_or_with_results_as_text() -> Result<()> {
+    let code = |line: &str| json!({"text": format!("Thought: So.\n<code>\n{line}\n</code>")});
+    let ask = |name, arguments: Value| json!({"tool_calls": [{"name": name, "arguments": arguments}]});
+    let by_code =
+        ["print(search('status'))", "print(search('broken'))", "final_answer('A deploy.')"].map(code);
+    let [works, fails] = ["status", "broken"].map(|query| ask("search", json!({"query": query})));
+    let by_api = [works, fails, ask("final_answer", json!({"answer": "A deploy."}))];
+    for (kind, tool, replies) in [("code", "code", by_code), ("tools", "search", by_api)] {
+        let mut agent = Python::named("smolagents")?.script("tests/clients/runs/smolagents_agent.py");
+        let spans = in_private_network(|| {
+            let mock = Mock::start(replies.map(|reply| json!({"times": 1, "reply": reply})).into())?;
+            Ok(Observer::new().run(agent.arg(kind).envs(mock.env()).env("HF_HUB_OFFLINE", "1"))?.spans)
+        })?;
+        let step = format!("  chat lead\n  execute_tool {tool}\n");
+        assert_eq!(spans.tree(), format!("invoke_agent\n{step}{step}  chat lead\n"));
+        assert_eq!(spans.tools().iter().map(|tool| tool.failed).collect::<Vec<_>>(), [false, true]);
+        assert_eq!(spans.runs()[0]["overhear.run.end"], "answered");
+    }
+    Ok(())
+}

@@ -114,7 +114,7 @@ fn two_429s_and_a_success_are_one_span() -> Result<()> {
 fn ctrl_c_inside_a_sub_agent_leaves_a_whole_tree() -> Result<()> {
     let mock = Mock::start(json!([
         {"when": {"user": "Check that."}, "reply": {"delay_ms": 600_000}},
-        {"when": {"model": "lead"}, "reply": {"tool_calls": asks("ask_researcher", json!({"question": "What?"}))}},
+        {"when": {"model": "lead"}, "reply": {"tool_calls": asks("ask_researcher", json!({"question": "What changed?"}))}},
     ]))?;
     let session = Observer::new().spawn(&sdk_python(&mock, "runs/agent.py")?)?;
     wait_until("the sub-agent's second call", || mock.ledger().calls.len() == 3)?;
@@ -139,7 +139,7 @@ invoke_agent
 
 #[test]
 fn a_gateway_and_its_client_count_once() -> Result<()> {
-    for scheme in ["https", "http"] {
+    for scheme in ["https", "http", "https,prefork", "http,prefork", "https,mask", "http,prefork,mask"] {
         let mock = Mock::start(one_tool_then_an_answer())?;
         let mut gateway: Command = system_python(&mock, "runs/gateway.py");
         gateway.arg(scheme).arg(mock.server_pem_file()).arg("--");
@@ -159,5 +159,126 @@ fn a_gateway_and_its_client_count_once() -> Result<()> {
             json!([[3, "client", true], [2, "gateway", false], [3, "gateway", false]])
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_tap_on_both_sides_of_a_gateway_counts_once() -> Result<()> {
+    in_private_network(|| {
+        let mock = Mock::start(one_tool_then_an_answer())?;
+        let mut tap = Observer::new().start("tap", ["-i", "lo"])?;
+        tap.wait_for("listening on")?;
+        let mut gateway: Command = system_python(&mock, "runs/gateway.py");
+        gateway.args(["http,mask", "unused", "--"]);
+        wrap(&mut gateway, &sdk_python(&mock, "runs/agent.py")?).envs(mock.plain_env()).run()?;
+        tap.wait_for_models(4)?;
+        let spans = tap.stop()?.spans;
+        let call = "  chat lead\n    chat gpt-4o\n";
+        assert_eq!(spans.tree(), format!("invoke_agent\n{call}  execute_tool search_cmdb\n{call}"));
+        assert_eq!(spans.tokens(), mock.ledger().tokens());
+        Ok(())
+    })
+}
+
+fn scripted(mock: &Mock, pattern: &str) -> Command {
+    let mut command = system_python(mock, "runs/scripted.py");
+    command.arg(pattern);
+    command
+}
+
+fn searches_for(query: &str, times: u32) -> Result<Mock> {
+    let search = json!({"tool_calls": asks("search", json!({"query": query}))});
+    Mock::start(json!([{"when": {"model": "lead"}, "times": times, "reply": search}]))
+}
+
+fn shown(seen: &Observed) -> Result<Value> {
+    Ok(serde_json::from_str(&overhear().args(["show", "--json"]).arg(&seen.file).read()?)?)
+}
+
+#[test]
+fn a_tool_that_embeds_its_argument_and_puts_it_in_a_prompt_has_both_in_its_totals() -> Result<()> {
+    let mock = searches_for("last night's deploys", 1)?;
+    let seen = Observer::new().args(["-v"]).run(&scripted(&mock, "research"))?;
+    let inside = "    embeddings embedder\n    invoke_agent\n      chat helper\n";
+    assert_eq!(
+        seen.spans.tree(),
+        format!("invoke_agent\n  chat lead\n  execute_tool search\n{inside}  chat lead\n")
+    );
+    let (lead, helper) = (seen.spans.runs()[0], seen.spans.runs()[1]);
+    assert_eq!(lead["overhear.run.total.input_tokens"], mock.ledger().tokens().0);
+    assert_eq!(
+        (&helper["overhear.link.evidence"], &seen.spans.tools()[0]["overhear.tool.index"]),
+        (&json!("argument"), &json!(0))
+    );
+    assert!(lead["overhear.agent.hash"].is_string());
+    assert!(seen.stderr.contains(&format!("joined (argument) span {}", helper.id)), "{}", seen.stderr);
+    assert!(!seen.stderr.contains("deploys") && !std::fs::read_to_string(&seen.file)?.contains("deploys"));
+    Ok(())
+}
+
+#[test]
+fn another_service_with_a_tools_argument_as_its_prompt_stays_apart() -> Result<()> {
+    const QUERY: &str = "what was deployed last night";
+    for (service, tree) in [
+        ("other", "invoke_agent\n  chat lead\n  execute_tool search\n  chat lead\nchat helper\n"),
+        (
+            "same",
+            "invoke_agent\n  chat lead\n  execute_tool search\n    invoke_agent\n      chat helper\n  chat lead\n",
+        ),
+    ] {
+        let mock = searches_for(QUERY, 1)?;
+        // The second program starts once the first has its tool open, and the tool ends when that is done.
+        let both = r#"mkfifo open; (read -r _ <open; OTEL_SERVICE_NAME=$SERVICE "$@" ask "$QUERY"; echo) | "$@" wait >open"#;
+        let (dir, mut shell) = (tempfile::tempdir()?, Command::new("sh"));
+        shell.args(["-c", both, "sh"]).current_dir(&dir);
+        wrap(&mut shell, &system_python(&mock, "runs/scripted.py"));
+        shell.envs([("OTEL_SERVICE_NAME", "same"), ("SERVICE", service), ("QUERY", QUERY)]);
+        assert_eq!(Observer::new().run(&shell)?.spans.tree(), tree);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_run_that_is_joined_late_has_lower_bounds() -> Result<()> {
+    let mock = searches_for("logs", 1)?;
+    let seen = Observer::new().run(&scripted(&mock, "resume"))?;
+    assert_eq!(seen.spans.runs()[0]["overhear.run.joined_late"], true);
+    assert!(seen.stderr.contains("at least") && seen.stderr.contains("joined late"), "{}", seen.stderr);
+    let document = shown(&seen)?;
+    for sums in [&document["totals"], &document["traces"][0], &document["traces"][0]["spans"][0]] {
+        assert_eq!(
+            (&sums["input_tokens"], &sums["input_tokens_at_least"]),
+            (&Value::Null, &json!(mock.ledger().tokens().0))
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn reworded_searches_with_equal_results_are_a_finding() -> Result<()> {
+    let mock = searches_for("try {serial}", 25)?;
+    let seen = Observer::new().run(&scripted(&mock, "fruitless"))?;
+    let findings = &shown(&seen)?["traces"][0]["findings"];
+    assert_eq!(
+        (&findings[0]["kind"], &findings[0]["message"]),
+        (&json!("tool_loop"), &json!("search gave the same result 25 times in a row."))
+    );
+    Ok(())
+}
+
+#[test]
+fn a_react_agent_with_one_growing_prompt_is_a_run() -> Result<()> {
+    let mock = Mock::start(
+        json!([{"times": 2, "reply": {"text": " Look.\nAction: search\nAction Input: try {serial}"}}]),
+    )?;
+    let spans = Observer::new().run(&scripted(&mock, "react"))?.spans;
+    spans.assert_matches(&mock.ledger());
+    assert_eq!(
+        spans.tree(),
+        format!("invoke_agent\n{}  chat lead\n", "  chat lead\n  execute_tool search\n".repeat(2))
+    );
+    let facts = ["gen_ai.tool.type", "error.type", "overhear.error.inferred"]
+        .map(|name| spans.tools()[0][name].clone());
+    assert_eq!(Value::from_iter(facts), json!(["text", "tool_error", true]));
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod child;
 mod commands;
 mod config;
+mod flags;
 mod key;
 mod log;
 mod naming;

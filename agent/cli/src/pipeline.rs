@@ -21,6 +21,7 @@ use overhear_runs::Runs;
 use overhear_view::{Mode, Terminal};
 use overhear_wire::Wire;
 
+use crate::flags::{LimitFlags, RunFlags};
 use crate::key;
 use crate::naming::Naming;
 
@@ -51,9 +52,9 @@ pub struct Settings {
     #[arg(long, value_name = "FILE", help_heading = "Calls")]
     prices: Option<PathBuf>,
     #[command(flatten)]
-    runs: overhear_runs::Settings,
+    runs: RunFlags,
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: LimitFlags,
 }
 
 impl Settings {
@@ -102,7 +103,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// Opens the outputs and starts threads, so call it after the last fork and without privileges.
     pub fn start(settings: &Settings, Purpose { mode, one_trace, user }: Purpose) -> Result<Self> {
-        let (limits, health) = (settings.limits, Arc::<Health>::default());
+        let (limits, health) = (Limits::from(settings.limits), Arc::<Health>::default());
         let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
         let home = user.map(|user| user.dir).or_else(env::home_dir);
         let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
@@ -116,7 +117,8 @@ impl Pipeline {
             tracing::warn!("{error}");
         }
         let (content, providers) = (exporter.wants_content(), settings.providers.clone());
-        let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
+        let runs =
+            overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone().into() };
         Ok(Self {
             flush: if is_live { LIVE_FLUSH } else { FLUSH },
             wire: Wire::new(limits, health.clone()),

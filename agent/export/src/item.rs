@@ -2,6 +2,7 @@
 
 use opentelemetry::{Array, KeyValue, Value};
 use overhear_model::call::ToolCall;
+use overhear_model::memory::HeapSize;
 use overhear_model::process::Service;
 use overhear_model::span::{ModelSpan, RunSpan, Span, SpanKind, ToolSpan};
 
@@ -38,6 +39,7 @@ pub fn weight(span: &Span) -> usize {
         SpanKind::Model(_) => size_of::<ModelSpan>(),
         SpanKind::Tool(_) => size_of::<ToolSpan>(),
         SpanKind::Run(_) => size_of::<RunSpan>(),
+        SpanKind::Leaf(ref leaf) => size_of_val(&**leaf),
         SpanKind::Workflow { .. } => 0,
     };
     size_of::<Item>() + boxed + heap(span)
@@ -77,7 +79,7 @@ fn heap(span: &Span) -> usize {
         texts.into_iter().flatten().map(|text| text.len() + 16).sum()
     }
     fn call(call: &ToolCall) -> usize {
-        size_of::<ToolCall>() + texts([Some(&call.name), call.id.as_ref()]) + 16 * call.argument_texts.len()
+        size_of::<ToolCall>() + texts([Some(&call.name), call.id.as_ref()])
     }
     let Span { agent, session, error, process, .. } = span;
     let common =
@@ -99,6 +101,7 @@ fn heap(span: &Span) -> usize {
             texts([run.provider.as_ref(), run.conversation_id.as_ref()])
                 + run.unanswered.iter().map(|(_, unanswered)| call(unanswered)).sum::<usize>()
         }
+        SpanKind::Leaf(leaf) => leaf.heap_size(),
         SpanKind::Workflow { name } => name.len(),
     };
     common + own + 32 * span.links.len()

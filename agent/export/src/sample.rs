@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use overhear_model::span::{RunEnd, RunSpan, Span, SpanId, SpanKind, TraceId};
+use overhear_model::span::{RunEnd, RunSpan, Span, SpanId, TraceId};
 
 use crate::Settings;
 use crate::intake::Entry;
@@ -65,7 +65,7 @@ impl Sampler {
             out.push(entry);
             return 0;
         }
-        let handoff = matches!(&span.kind, SpanKind::Run(run) if run.end == RunEnd::Handoff);
+        let handoff = span.run().is_some_and(|run| run.end == RunEnd::Handoff);
         if span.root && !handoff {
             return 1 + self.discard(span);
         }
@@ -89,7 +89,7 @@ impl Sampler {
     }
 
     fn is_notable(&self, span: &Span) -> bool {
-        let looping = matches!(&span.kind, SpanKind::Run(run) if run.max_repeats >= RunSpan::LOOP_REPEATS);
+        let looping = span.run().is_some_and(RunSpan::is_looping);
         looping || span.error.is_some() || span.end.since(span.start) >= self.slow
     }
 
@@ -115,7 +115,8 @@ impl Sampler {
     fn discard(&mut self, root: &Span) -> usize {
         let Some(trace) = self.undecided.get_mut(&root.context.trace) else { return 0 };
         let owned = |span: &Span| {
-            let handed_off = span.links.iter().filter(|_| span.root).map(|link| link.span);
+            let links = span.links.iter().filter(|link| span.root && link.trace == span.context.trace);
+            let handed_off = links.map(|link| link.span);
             handed_off.chain([span.context.span]).collect::<Vec<_>>()
         };
         let (mut parents, mut dropped) = (owned(root), 0);
@@ -136,10 +137,6 @@ impl Sampler {
 }
 
 fn cost(span: &Span) -> f64 {
-    match &span.kind {
-        SpanKind::Model(model) if !model.duplicate => {
-            model.inference.cost.as_ref().map_or(0.0, |cost| cost.usd)
-        }
-        _ => 0.0,
-    }
+    let counted = span.model().filter(|model| !model.duplicate);
+    counted.and_then(|model| model.inference.cost.as_ref()).map_or(0.0, |cost| cost.usd)
 }

@@ -9,6 +9,7 @@ use overhear_model::ignored::Ignored;
 use overhear_model::memory::HeapSize;
 use overhear_model::time::Time;
 
+use crate::actions::Lessons;
 use crate::apis::{self, Api, Route};
 use crate::context::{self, Context, Origin};
 use crate::fault::Fault;
@@ -27,6 +28,7 @@ pub struct ModelCall {
     owner: Option<&'static str>,
     operation: Option<Operation>,
     trust_ids: bool,
+    lessons: Option<Arc<Lessons>>,
     path: String,
     /// The path can be nothing but a model call.
     certain: bool,
@@ -67,7 +69,7 @@ impl ModelCall {
         now: Time,
     ) -> Self {
         let Prompt { operation, trust_ids, .. } = prompt;
-        let (inference, clues) = prompt.finish(whole);
+        let (inference, clues, lessons) = prompt.finish(whole, &mut context.agents);
         let mut call = Self {
             reply: Reply::new(origin.content),
             call: context.call(origin, clues, CallKind::Model(Box::new(inference)), now),
@@ -75,6 +77,7 @@ impl ModelCall {
             owner: route.owner,
             operation,
             trust_ids,
+            lessons,
             path: origin.path.clone(),
             certain: route.certain,
             announced: false,
@@ -94,7 +97,11 @@ impl ModelCall {
     /// Says that the request is over. Without this, only a model's answer makes it a call.
     pub fn announce(&mut self, context: &mut Context) {
         let content = self.inference().and_then(|inference| inference.content.take());
-        context.events.push_back(CallEvent::Requested(self.call.clone()));
+        let wording = self.call.clues.wording.take();
+        self.request_size -= wording.heap_size();
+        let mut requested = self.call.clone();
+        requested.clues.wording = wording;
+        context.events.push_back(CallEvent::Requested(requested));
         if let Some(inference) = self.inference() {
             inference.content = content;
         }
@@ -171,6 +178,7 @@ impl ModelCall {
         self.mark(Incomplete::MemoryLimit);
         self.call.clues.history = Default::default();
         self.call.clues.results = Default::default();
+        self.call.clues.wording = None;
         if let Some(inference) = self.inference() {
             inference.content = None;
         }
@@ -210,7 +218,7 @@ impl ModelCall {
         let ended = ending == Ending::Complete;
         self.timings(ended || over);
         self.meter(context, ended && !failed);
-        let Self { mut call, mut reply, trust_ids, .. } = self;
+        let Self { mut call, mut reply, trust_ids, lessons, .. } = self;
         call.incomplete = call.incomplete.or(reply.flaw);
         if let CallKind::Model(inference) = &mut call.kind {
             inference.response_id = reply.id.take();
@@ -226,8 +234,9 @@ impl ModelCall {
             } else {
                 inference.details.retain(|(detail, _)| *detail == Detail::BedrockGuardrailId);
             }
+            reply.read_text(&context.digest, lessons.as_deref(), ended && !failed, &mut call.clues);
             reply.output(&context.digest, trust_ids, ended && !failed, inference, &mut call.clues);
-            if matches!(inference.operation, Operation::Embeddings | Operation::Rerank) {
+            if !inference.operation.generates() {
                 call.clues.outputs.clear();
             } else {
                 inference.embedding_dimensions = None;
@@ -264,10 +273,7 @@ impl ModelCall {
     }
 
     fn inference(&mut self) -> Option<&mut Inference> {
-        match &mut self.call.kind {
-            CallKind::Model(inference) => Some(inference),
-            CallKind::Mcp(_) => None,
-        }
+        self.call.inference_mut()
     }
 
     fn refused(&self) -> bool {
@@ -305,7 +311,7 @@ impl ModelCall {
             !self.refused() && (self.recognised || self.call.status.is_some() || self.call.error.is_none());
         let Call { kind: CallKind::Model(inference), server, start, .. } = &mut *self.call else { return };
         let meter = &mut self.reply.meter;
-        let generates = !matches!(inference.operation, Operation::Embeddings | Operation::Rerank);
+        let generates = inference.operation.generates();
         if !generates {
             meter.usage = Usage { output: None, reasoning: None, ..meter.usage };
         }

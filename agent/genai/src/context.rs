@@ -14,6 +14,7 @@ use overhear_model::limits::Limits;
 use overhear_model::memory::Budget;
 use overhear_model::time::Time;
 
+use crate::agent::Agents;
 use crate::digest::Digest;
 use crate::fault::Codes;
 use crate::headers::{self, Identity};
@@ -27,6 +28,7 @@ pub struct Context {
     pub budget: Budget,
     pub digest: Arc<Digest>,
     pub codes: Codes,
+    pub agents: Agents,
     pub mcp: Mcp,
     /// For prices and headers that go by the date.
     pub clock_shift: Shift,
@@ -61,6 +63,7 @@ impl Context {
             limits,
             health,
             codes: Codes::default(),
+            agents: Agents::default(),
             mcp: Mcp::new(&budget),
             budget,
             clock_shift: Shift::default(),

@@ -1,15 +1,22 @@
 //! Turns a request's messages into hashes as they pass.
 
-use overhear_model::call::{Author, ToolResult, Turn};
+use std::collections::VecDeque;
+
+use overhear_model::call::{Author, Failure, ToolOutcome, ToolResult, Turn};
 use overhear_model::hash::Hash;
 use overhear_model::memory::HeapSize;
+use overhear_model::verdict::{self, Verdict};
 
 use crate::capture;
 use crate::digest::Digest;
 use crate::part::Part;
-use crate::tool::{self, Echo};
+use crate::tool::{self, Echo, Opening};
+use crate::wording::Collector;
 
-const MAX_TURN_TEXTS: usize = 64;
+/// How many of the newest results get a verdict: of those since the model's last turn, and of older ones.
+/// Some clients spread one step's calls and results over several turns.
+const MAX_FRESH_VERDICTS: usize = 256;
+const MAX_OLD_VERDICTS: usize = 8;
 
 #[derive(Default)]
 pub struct History {
@@ -17,9 +24,12 @@ pub struct History {
     pub results: Vec<ToolResult>,
     /// Of all that the messages say, where a turn's own hash leaves some out.
     pub hash: Option<Hash>,
+    pub wording: Collector,
     open: Option<Author>,
     turn_hash: Option<Hash>,
-    texts: Vec<Hash>,
+    last_text: Option<Hash>,
+    /// Of the last results.
+    openings: VecDeque<Opening>,
     echo: Echo,
     /// The results before this one have given up their content to newer ones.
     oldest_content: usize,
@@ -32,7 +42,8 @@ impl HeapSize for History {
     /// From running sums, since it is asked after each piece of a request.
     fn heap_size(&self) -> usize {
         let lists = size_of_val(self.turns.as_slice()) + size_of_val(self.results.as_slice());
-        lists + self.echo.text.len() + self.owned_size + self.content_size
+        let texts = self.echo.text.len() + self.wording.heap_size() + self.openings.len() * verdict::OPENING;
+        lists + texts + self.owned_size + self.content_size
     }
 }
 
@@ -57,9 +68,8 @@ impl History {
             Part::Text(text) if assistant => return self.echo.text.extend_from_slice(text.raw()),
             Part::Text(text) => {
                 let Some(hash) = digest.text(text) else { return };
-                if self.texts.len() < MAX_TURN_TEXTS {
-                    self.texts.push(hash);
-                }
+                self.last_text = Some(hash);
+                self.wording.user_text(text);
                 hash
             }
             Part::Call { id, name, arguments } => {
@@ -74,15 +84,16 @@ impl History {
                 self.open = Some(Author::Tool);
                 let (hash, bytes) = tool::measure_result(digest, value);
                 let content = content.then(|| tool::result_content(value, &mut false));
-                let turn = self.turns.len();
+                let failure = failed.then_some(Failure::Stated);
+                let outcome = ToolOutcome { failure, bytes: Some(bytes), hash: Some(hash), content };
                 self.add_result(ToolResult {
-                    turn,
+                    turn: self.turns.len(),
                     call_id: id.id(),
                     name: name.name(),
-                    failed,
-                    bytes,
-                    content,
+                    outcome,
                 });
+                self.keep_openings(MAX_FRESH_VERDICTS - 1);
+                self.openings.push_back(Opening::of(value));
                 digest.join(digest.bytes(if trust_ids { id.raw() } else { b"" }), hash)
             }
             Part::Reasoning(_) => return,
@@ -94,23 +105,44 @@ impl History {
         digest.extend(&mut self.turn_hash, hash);
     }
 
-    pub fn end(&mut self, digest: &Digest) {
+    fn end(&mut self, digest: &Digest) {
         let Some(author) = self.open.take() else { return };
+        if author == Author::Assistant {
+            self.wording.reply(&self.echo.text);
+            self.keep_openings(MAX_OLD_VERDICTS);
+        }
         let (said, echoed) = (self.turn_hash.take(), self.echo.take(digest));
         let hash = if author == Author::Assistant { echoed } else { said.unwrap_or_default() };
         digest.extend(&mut self.hash, Hash(hash.0 ^ author as u128));
-        self.owned_size += self.texts.heap_size();
-        self.turns.push(Turn { author, hash, texts: std::mem::take(&mut self.texts) });
+        self.turns.push(Turn { author, hash, text: self.last_text.take() });
+    }
+
+    /// Ends the last turn, and judges the newest results.
+    pub fn finish(&mut self, digest: &Digest) {
+        self.end(digest);
+        for (ToolResult { outcome, .. }, opening) in
+            self.results.iter_mut().rev().zip(self.openings.iter().rev())
+        {
+            match opening.verdict() {
+                Verdict::Error => _ = outcome.failure.get_or_insert(Failure::Inferred),
+                Verdict::Receipt if outcome.failure.is_none() => outcome.hash = None,
+                Verdict::Receipt | Verdict::Data => {}
+            }
+        }
+    }
+
+    fn keep_openings(&mut self, newest: usize) {
+        self.openings.drain(..self.openings.len().saturating_sub(newest));
     }
 
     fn add_result(&mut self, result: ToolResult) {
         self.owned_size += result.call_id.heap_size() + result.name.heap_size();
-        self.content_size += result.content.heap_size();
+        self.content_size += result.outcome.content.heap_size();
         self.results.push(result);
         while self.content_size > capture::MAX_TOTAL
             && let Some(old) = self.results.get_mut(self.oldest_content)
         {
-            self.content_size -= old.content.take().heap_size();
+            self.content_size -= old.outcome.content.take().heap_size();
             self.oldest_content += 1;
         }
     }

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod actions;
+mod agent;
 mod apis;
 mod call;
 mod capture;
@@ -24,6 +26,8 @@ mod provider;
 mod reply;
 mod socket;
 mod tool;
+mod tool_choice;
+mod wording;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

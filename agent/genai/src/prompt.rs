@@ -6,12 +6,15 @@ use overhear_model::call::{Author, Clues, Detail, Inference, Operation};
 use overhear_model::hash::Hash;
 use overhear_model::heap_size;
 
+use crate::actions::{self, Lessons};
+use crate::agent::Agents;
 use crate::capture::Capture;
 use crate::digest::Digest;
 use crate::headers::Identity;
 use crate::history::History;
 use crate::json::{Json, Str};
 use crate::part::{Part, Parts};
+use crate::tool_choice;
 
 pub struct Prompt {
     /// The request's side of the call.
@@ -29,6 +32,8 @@ pub struct Prompt {
     role: Role,
     system: Option<Hash>,
     tools: Option<Hash>,
+    /// How many of them the client runs.
+    client_tools: usize,
     body: Option<Hash>,
     capture: Option<Box<Capture>>,
 }
@@ -76,6 +81,7 @@ impl Prompt {
             role: Role::User,
             system: None,
             tools: None,
+            client_tools: 0,
             body: Some(digest.bytes(path.as_bytes())),
             capture: content.then(Box::default),
             digest,
@@ -133,7 +139,9 @@ impl Prompt {
     }
 
     pub fn offer(&mut self, Offer { kind, definition, hosted }: Offer<'_>) {
-        self.clues.offers_tools |= !hosted;
+        self.client_tools += usize::from(!hosted);
+        let names = self.history.wording.setup.tool_names.get_or_insert_default();
+        names.0 = names.0.wrapping_add(self.digest.bytes(definition.get("name").str().or(kind).raw()).0);
         self.digest.extend(&mut self.tools, self.digest.block(definition));
         if let Some(capture) = &mut self.capture {
             let schemas = ["parameters", "inputSchema", "parametersJsonSchema", "parameterDefinitions"];
@@ -148,6 +156,11 @@ impl Prompt {
                 schema.raw(),
             );
         }
+    }
+
+    /// Call it once all tools have been offered.
+    pub fn tool_choice(&mut self, request: Json<'_>) {
+        self.clues.forces_tool = self.client_tools > 0 && tool_choice::forces_one(request, self.client_tools);
     }
 
     /// Reads the model's name, unless the object has none.
@@ -226,15 +239,26 @@ impl Prompt {
     }
 
     /// Unless the request was seen `whole`, it gets no hashes and no history.
-    pub fn finish(self, whole: bool) -> (Inference, Clues) {
+    ///
+    /// The lessons say how to read tool calls in the response's text.
+    pub fn finish(self, whole: bool, agents: &mut Agents) -> (Inference, Clues, Option<Arc<Lessons>>) {
         let Self { mut inference, mut clues, mut history, digest, .. } = self;
         self.identity.apply(&digest, &mut inference, &mut clues);
         inference.content = self.capture.map(|capture| Box::new(capture.finish()));
         if let Some(content) = &mut inference.content {
             content.cut |= !whole;
         }
+        clues.offers_tools = self.client_tools > 0;
+        let mut lessons = None;
         if whole {
-            history.end(&digest);
+            history.finish(&digest);
+            let setup = &mut history.wording.setup;
+            setup.instructions_hash = self.system;
+            setup.offers_tools = clues.offers_tools;
+            let profile = agents.profile(setup, &digest);
+            lessons = profile.lessons;
+            clues.agent_hash = profile.hash;
+            clues.teaches_actions = lessons.is_some();
             let prompt = history.hash.map(|hash| digest.join(self.system.unwrap_or_default(), hash));
             inference.prompt_hash = prompt.map(|hash| digest.seal(hash));
             inference.system_hash = self.system.map(|hash| digest.seal(hash));
@@ -242,8 +266,12 @@ impl Prompt {
             clues.request_hash = self.body;
             clues.history = history.turns.into();
             clues.results = history.results.into();
+            let mut wording = history.wording.finish(clues.may_get_text_results());
+            wording.reply_acts =
+                lessons.as_ref().is_some_and(|lessons| actions::awaits_result(&wording.reply.0, lessons));
+            clues.wording = Some(Box::new(wording));
         }
-        (inference, clues)
+        (inference, clues, lessons)
     }
 
     /// A system message among later turns is a reminder: the agent is still the same.
@@ -254,6 +282,9 @@ impl Prompt {
             && let Some(hash) = self.digest.text(text)
         {
             self.digest.extend(if leading { &mut self.system } else { &mut self.history.hash }, hash);
+            if leading {
+                self.history.wording.instruction(text);
+            }
         }
     }
 }

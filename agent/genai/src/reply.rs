@@ -10,6 +10,7 @@ use overhear_model::content::{Message, MessagePart};
 use overhear_model::http::Incomplete;
 use overhear_model::memory::HeapSize;
 
+use crate::actions::{self, Lessons};
 use crate::capture;
 use crate::digest::Digest;
 use crate::fault::Fault;
@@ -261,6 +262,22 @@ impl Reply {
         self.lose();
     }
 
+    /// Fills in what the first choice's text asks for, or else how it ends. `ended` is as for `output`.
+    pub fn read_text(&self, digest: &Digest, lessons: Option<&Lessons>, ended: bool, clues: &mut Clues) {
+        let Some(choice) =
+            self.choices.first().filter(|choice| choice.calls.is_empty() && self.is_whole(ended))
+        else {
+            return;
+        };
+        if let Some(lessons) = lessons {
+            clues.actions =
+                actions::read(&Str::new(&choice.echo.text).decode(), lessons, digest, self.content);
+        }
+        if clues.actions.is_empty() {
+            clues.answer = tool::ending(&choice.echo.text);
+        }
+    }
+
     /// Fills in the output. `ended` says that the response was seen to reach its end.
     pub fn output(
         self,
@@ -270,7 +287,7 @@ impl Reply {
         inference: &mut Inference,
         clues: &mut Clues,
     ) {
-        let whole = !self.gap && self.flaw.is_none() && (ended || self.is_concluded());
+        let whole = self.is_whole(ended);
         let reasons: Vec<_> = self.choices.iter().filter_map(|choice| choice.finish_reason.clone()).collect();
         if whole || reasons.len() as u64 == inference.parameters.choice_count.unwrap_or(1) {
             inference.finish_reasons = reasons;
@@ -318,6 +335,10 @@ impl Reply {
                 content.cut |= cut;
             }
         }
+    }
+
+    fn is_whole(&self, ended: bool) -> bool {
+        !self.gap && self.flaw.is_none() && (ended || self.is_concluded())
     }
 
     fn choice(&mut self) -> &mut Choice {

@@ -5,12 +5,17 @@ use std::borrow::Cow;
 use overhear_model::call::ToolCall;
 use overhear_model::content::Text;
 use overhear_model::hash::Hash;
+use overhear_model::verdict::{self, Verdict};
 
 use crate::capture;
 use crate::digest::Digest;
 use crate::json::{Json, Str, Tape, text};
 
-const MAX_ARGUMENT_TEXTS: usize = 64;
+const MAX_ARGUMENT_TEXTS: usize = 32;
+/// Of a long argument or answer, this many bytes at an end are kept as evidence.
+const END: usize = 768;
+/// A shorter quotation inside an argument is no evidence.
+const MIN_QUOTATION: usize = 12;
 const ARGUMENT_NESTING: usize = 128;
 
 /// What an assistant's turn is known by, in the response and in later histories alike.
@@ -27,10 +32,11 @@ pub struct Echo {
 
 impl Echo {
     pub fn call(&mut self, digest: &Digest, id: Option<&str>, name: &str, arguments: impl FnOnce() -> Hash) {
-        match id.filter(|id| is_unique(id)) {
+        match id.filter(|id| ToolCall::is_unique_id(id, name)) {
             _ if self.by_id => {}
             Some(id) if self.calls.is_none() => {
-                (self.calls, self.by_id) = (Some(digest.bytes(id.as_bytes())), true)
+                self.calls = Some(digest.bytes(id.as_bytes()));
+                self.by_id = true;
             }
             _ => digest.extend(&mut self.calls, digest.join(digest.bytes(name.as_bytes()), arguments())),
         }
@@ -53,8 +59,8 @@ pub fn arguments_text(arguments: Json<'_>) -> Cow<'_, str> {
     }
 }
 
-/// The unsealed hash of arguments. `texts` gets the hash of each string among them.
-pub fn hash_arguments(digest: &Digest, arguments: &str, texts: Option<&mut Vec<Hash>>) -> Hash {
+/// The unsealed hash of arguments. `texts` gets the strings among them.
+pub fn hash_arguments(digest: &Digest, arguments: &str, texts: Option<&mut Vec<Text>>) -> Hash {
     if arguments.trim().is_empty() {
         return digest.empty_object();
     }
@@ -69,7 +75,8 @@ pub fn hash_arguments(digest: &Digest, arguments: &str, texts: Option<&mut Vec<H
         }
     };
     if let Some(texts) = texts {
-        collect_texts(digest, value, texts);
+        collect_texts(value, texts);
+        texts.truncate(MAX_ARGUMENT_TEXTS);
     }
     digest.value(value)
 }
@@ -100,6 +107,32 @@ pub fn measure_result(digest: &Digest, value: Json<'_>) -> (Hash, u64) {
     (hash.unwrap_or_default(), bytes)
 }
 
+/// The start of a result, from which its `Verdict` is read later.
+pub struct Opening {
+    bytes: Vec<u8>,
+    is_escaped: bool,
+}
+
+impl Opening {
+    pub fn of(result: Json<'_>) -> Self {
+        let block = result.each().next().unwrap_or_default();
+        // Where a result must be an object, clients wrap their text in one.
+        let value = block.any(&["json", "result", "output"]);
+        let value = if value.exists() && block.fields().count() == 1 { value } else { block };
+        let text = result_text(value);
+        let raw = text.map_or(value.raw(), Str::raw);
+        Self { bytes: raw[..raw.len().min(verdict::OPENING)].to_vec(), is_escaped: text.is_some() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::of(&if self.is_escaped {
+            Str::new(&self.bytes).decode()
+        } else {
+            String::from_utf8_lossy(&self.bytes)
+        })
+    }
+}
+
 /// A result's text if that is all it has, else its JSON.
 pub fn result_content(value: Json<'_>, cut: &mut bool) -> Text {
     let texts: Option<Vec<_>> = value.each().map(|block| Some(result_text(block)?.decode())).collect();
@@ -118,18 +151,44 @@ fn result_text(block: Json<'_>) -> Option<Str<'_>> {
         .then(|| text.str())
 }
 
-fn collect_texts(digest: &Digest, value: Json<'_>, texts: &mut Vec<Hash>) {
-    if texts.len() < MAX_ARGUMENT_TEXTS {
-        texts.extend(digest.text(value.str()));
-        for child in value.items().chain(value.fields().map(|(_, child)| child)) {
-            collect_texts(digest, child, texts);
+fn collect_texts(value: Json<'_>, texts: &mut Vec<Text>) {
+    if texts.len() >= MAX_ARGUMENT_TEXTS {
+        return;
+    }
+    match value.str().raw() {
+        [] => {}
+        raw if raw.len() > 2 * END => {
+            let head = Str::new(&raw[..END]).decode();
+            let head = head.rsplit_once(char::is_whitespace).map_or(&*head, |(whole_words, _)| whole_words);
+            texts.extend([Text(head.to_owned()), ending(raw)]);
         }
+        _ => {
+            // Code and command lines hand their own arguments on in quotes.
+            let text = value.str().decode();
+            let quoted = ['"', '\''].into_iter().flat_map(|quote| text.split(quote).skip(1).step_by(2));
+            let quotations = quoted
+                .filter(|quotation| quotation.len() >= MIN_QUOTATION && !is_cut_at_apostrophe(quotation));
+            texts.extend([&*text].into_iter().chain(quotations).map(|text| Text(text.to_owned())));
+        }
+    }
+    for child in value.items().chain(value.fields().map(|(_, child)| child)) {
+        collect_texts(child, texts);
     }
 }
 
-/// Not `call_0`, nor Kimi's `functions.search:0`.
-fn is_unique(id: &str) -> bool {
-    id.len() >= 16 && !id.contains(':')
+/// What follows the apostrophe of `it's` or `we'll` is no quotation.
+fn is_cut_at_apostrophe(text: &str) -> bool {
+    text.split_once(' ')
+        .is_some_and(|(first, _)| matches!(first, "" | "s" | "t" | "d" | "m" | "ll" | "re" | "ve"))
+}
+
+/// The last whole words of an escaped text.
+pub fn ending(escaped: &[u8]) -> Text {
+    let Some(start) = escaped.len().checked_sub(END) else {
+        return Text(Str::new(escaped).decode().into_owned());
+    };
+    let tail = Str::new(&escaped[start..]).decode();
+    Text(tail.split_once(char::is_whitespace).map_or(&*tail, |(_, whole_words)| whole_words).to_owned())
 }
 
 fn hash_answer(digest: &Digest, escaped: &[u8]) -> Option<Hash> {

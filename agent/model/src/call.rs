@@ -7,6 +7,7 @@ use crate::chunk::Connection;
 use crate::content::{Content, Text};
 use crate::hash::Hash;
 use crate::http::{Incomplete, Side};
+use crate::leaf::Leaf;
 use crate::process::Agent;
 use crate::span::SpanContext;
 use crate::time::Time;
@@ -48,6 +49,21 @@ pub struct Call {
 pub enum CallKind {
     Model(Box<Inference>),
     Mcp(McpCall),
+    Leaf(Leaf),
+}
+
+impl Call {
+    pub fn inference(&self) -> Option<&Inference> {
+        if let CallKind::Model(inference) = &self.kind { Some(inference) } else { None }
+    }
+
+    pub fn inference_mut(&mut self) -> Option<&mut Inference> {
+        if let CallKind::Model(inference) = &mut self.kind { Some(inference) } else { None }
+    }
+
+    pub fn mcp(&self) -> Option<&McpCall> {
+        if let CallKind::Mcp(mcp) = &self.kind { Some(mcp) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -101,6 +117,11 @@ pub enum Operation {
 impl Operation {
     pub const ALL: [Self; 5] =
         [Self::Chat, Self::TextCompletion, Self::GenerateContent, Self::Embeddings, Self::Rerank];
+
+    /// Whether a model writes an answer, as opposed to computing vectors or ranks.
+    pub fn generates(self) -> bool {
+        !matches!(self, Self::Embeddings | Self::Rerank)
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -163,12 +184,58 @@ pub struct ToolCall {
     pub name: String,
     /// Of the arguments as a JSON value: spacing, escapes and key order don't matter.
     pub arguments_hash: Option<Hash>,
-    /// Of each string among the arguments, made as `Turn::texts` are.
-    pub argument_texts: Vec<Hash>,
+    /// The strings among the arguments, bounded. They are evidence for joins, and no span carries them.
+    pub argument_texts: Vec<Text>,
+    /// The model wrote it in its text, not through the API.
+    pub in_text: bool,
     /// Only with content capture on. JSON.
     pub arguments: Option<Text>,
     /// Only with content capture on.
     pub description: Option<Text>,
+}
+
+impl ToolCall {
+    /// Whether no other conversation has this id. Some servers count theirs: `call_0`, `functions.search:1`.
+    pub fn is_unique_id(id: &str, tool: &str) -> bool {
+        const PREFIXES: [&str; 3] = ["functions.", "call_", "tool_"];
+        const RANDOM_PART: usize = 8;
+        let own = PREFIXES.iter().fold(id, |id, prefix| id.strip_prefix(prefix).unwrap_or(id));
+        own.len() - if own.contains(tool) { tool.len() } else { 0 } >= RANDOM_PART
+    }
+
+    /// Whether its name is one that frameworks give to a tool which only carries the final answer.
+    pub fn carries_answer(&self) -> bool {
+        const NAMES: [&str; 14] = [
+            "attemptcompletion",
+            "done",
+            "finalanswer",
+            "finaloutput",
+            "finalresponse",
+            "finalresult",
+            "finish",
+            "jsontoolcall",
+            "setmodelresponse",
+            "structuredoutput",
+            "submit",
+            "submitanswer",
+            "taskcomplete",
+            "terminate",
+        ];
+        let letters =
+            || self.name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase());
+        // With several types of output, each has its own: `final_result_Invoice`.
+        self.name.starts_with("final_result_") || NAMES.iter().any(|name| letters().eq(name.bytes()))
+    }
+}
+
+/// A tool call that a response makes in its text, in a format that the prompt teaches.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Action {
+    pub call: ToolCall,
+    /// Plain answers can have its form too, so only a result will show that it was a tool call.
+    pub doubtful: bool,
+    /// It is code that hands over the final answer.
+    pub concludes: bool,
 }
 
 /// An MCP `tools/call`.
@@ -193,6 +260,18 @@ pub struct Clues {
     pub results: Arc<[ToolResult]>,
     /// Whether the request offers client-side tools.
     pub offers_tools: bool,
+    /// Whether it leaves the model no choice but to call one tool.
+    pub forces_tool: bool,
+    /// Whether its prompt teaches a way to call tools in text.
+    pub teaches_actions: bool,
+    /// Sealed. Of what stays constant in the instructions and tools.
+    pub agent_hash: Option<Hash>,
+    /// Only in `Requested`.
+    pub wording: Option<Box<Wording>>,
+    /// What the first choice asks for in its text.
+    pub actions: Vec<Action>,
+    /// The end of the first choice's text, if it asks for no tool.
+    pub answer: Text,
     /// `previous_response_id` and the like.
     pub previous_response: Option<String>,
     /// Equal for requests with the same path and body.
@@ -211,6 +290,26 @@ pub struct Clues {
     pub agent: Agent,
 }
 
+impl Clues {
+    /// Whether results may come back as text, since the client has not shown that it uses the API's own.
+    pub fn may_get_text_results(&self) -> bool {
+        self.teaches_actions || self.offers_tools && self.results.is_empty()
+    }
+}
+
+/// The newest text of a request. It is evidence for joins, and is dropped once the call has its place.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wording {
+    /// The model's last turn, as the request retells it.
+    pub reply: Text,
+    /// What the user's turns say after that, one part to a line.
+    pub news: Text,
+    /// The middle of `news` is left out.
+    pub cut: bool,
+    /// `reply` calls a tool in its text.
+    pub reply_acts: bool,
+}
+
 /// One message. Items that one response produced together are one turn.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
@@ -218,8 +317,8 @@ pub struct Turn {
     /// Of what it says: cache markers, reasoning and the spelling of its JSON don't matter.
     /// An assistant's turn with tool calls is known by those alone.
     pub hash: Hash,
-    /// For a user's turn, of each text part with its ends trimmed.
-    pub texts: Vec<Hash>,
+    /// For a user's turn, of its last text part with the ends trimmed.
+    pub text: Option<Hash>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -236,8 +335,24 @@ pub struct ToolResult {
     pub turn: usize,
     pub call_id: Option<String>,
     pub name: Option<String>,
-    pub failed: bool,
-    pub bytes: u64,
+    pub outcome: ToolOutcome,
+}
+
+/// What a result shows of its tool.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolOutcome {
+    pub failure: Option<Failure>,
+    pub bytes: Option<u64>,
+    /// Equal for equal results. `None` for a mere receipt, such as `OK`.
+    pub hash: Option<Hash>,
     /// Only with content capture on.
     pub content: Option<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// By the API's flag.
+    Stated,
+    /// The result opens as an error does.
+    Inferred,
 }

@@ -1,4 +1,4 @@
-//! Prompts and answers, which exist only with content capture on.
+//! Prompts and answers, which reach a span only with content capture on.
 
 use std::fmt;
 

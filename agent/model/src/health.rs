@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::ignored::{Ignored, Loss};
+use crate::link::{Evidence, Unjoined};
 use crate::reason::Tally;
 
 /// Shared through an `Arc`.
@@ -31,6 +32,8 @@ pub struct Health {
     pub messages_skipped: Counter,
     /// What gave no call, by reason. Add to it through [`Self::ignore`].
     pub ignored: Tally<Ignored>,
+    pub joined: Tally<Evidence>,
+    pub unjoined: Tally<Unjoined>,
     /// Runs closed early because memory was short.
     pub runs_evicted: Counter,
     /// Processes whose TLS library got probes, or whose plaintext was read.

@@ -5,26 +5,20 @@ use bytesize::ByteSize;
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, clap::Args)]
-#[command(next_help_heading = "Limits")]
+/// Sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// One body, after decompression
-    #[arg(long = "max-body", value_name = "SIZE", value_parser = size, default_value = "256MiB")]
+    /// One body, after decompression.
     pub body: usize,
-    /// One SSE event, WebSocket message or JSON string that is kept
-    #[arg(long = "max-message", value_name = "SIZE", value_parser = size, default_value = "32MiB")]
+    /// One SSE event, WebSocket message or JSON string that is kept.
     pub message: usize,
-    /// One header block
-    #[arg(long = "max-headers", value_name = "SIZE", value_parser = size, default_value = "256KiB")]
+    /// One header block.
     pub headers: usize,
-    /// JSON nesting
-    #[arg(long = "max-nesting", value_name = "N", default_value_t = Self::default().nesting)]
+    /// JSON nesting.
     pub nesting: usize,
-    /// Tracked connections
-    #[arg(long = "max-connections", value_name = "N", default_value_t = Self::default().connections)]
+    /// Tracked connections.
     pub connections: usize,
-    /// All buffers and queues together
-    #[arg(long = "max-memory", value_name = "SIZE", value_parser = size, default_value = "256MiB")]
+    /// All buffers and queues together.
     pub memory: usize,
 }
 

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::call::{Inference, Server, ToolCall};
+use crate::call::{Inference, Operation, Server, ToolCall};
 use crate::chunk::Transport;
 use crate::content::Text;
+use crate::hash::Hash;
 use crate::http::{Incomplete, Side};
+use crate::leaf::Leaf;
+use crate::link::Evidence;
 use crate::process::{Agent, Process};
 use crate::time::Time;
 
@@ -28,6 +31,8 @@ pub struct Span {
     /// No parent of ours is still to come: it has none, or the program's own.
     pub root: bool,
     pub links: Vec<SpanContext>,
+    /// What joins it to its parent, or to the span that it links to.
+    pub evidence: Option<Evidence>,
     pub start: Time,
     pub end: Time,
     pub process: Arc<Process>,
@@ -44,10 +49,25 @@ pub enum SpanKind {
     Model(Box<ModelSpan>),
     Tool(Box<ToolSpan>),
     Run(Box<RunSpan>),
+    Leaf(Box<Leaf>),
     /// The root that `--one-trace` adds.
     Workflow {
         name: String,
     },
+}
+
+impl Span {
+    pub fn model(&self) -> Option<&ModelSpan> {
+        if let SpanKind::Model(model) = &self.kind { Some(model) } else { None }
+    }
+
+    pub fn tool(&self) -> Option<&ToolSpan> {
+        if let SpanKind::Tool(tool) = &self.kind { Some(tool) } else { None }
+    }
+
+    pub fn run(&self) -> Option<&RunSpan> {
+        if let SpanKind::Run(run) = &self.kind { Some(run) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -74,6 +94,37 @@ pub struct ModelSpan {
     pub failed_attempts: Vec<Attempt>,
 }
 
+/// What is known of a call's bill. Runs, metrics and views all count calls by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Billing {
+    /// It failed before any answer, so sums are whole without it.
+    Refused,
+    /// It may have been billed, but its final token counts are unknown.
+    Unmetered,
+    /// It has token counts, but no known price.
+    Unpriced,
+    Priced,
+}
+
+impl ModelSpan {
+    /// `failed` is whether its span has an error.
+    pub fn billing(&self, failed: bool) -> Billing {
+        let Inference { operation, usage, usage_missing, cost, .. } = &self.inference;
+        // Rerankers are billed by the search, and embeddings have no output tokens.
+        let lacks_count = usage.input.is_none() && *operation != Operation::Rerank
+            || usage.output.is_none() && operation.generates();
+        if failed && !usage_missing && usage.input.is_none() && self.incomplete.is_none() {
+            Billing::Refused
+        } else if *usage_missing || lacks_count {
+            Billing::Unmetered
+        } else if cost.is_none() {
+            Billing::Unpriced
+        } else {
+            Billing::Priced
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attempt {
     pub end: Time,
@@ -84,13 +135,27 @@ pub struct Attempt {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ToolSpan {
     pub call: ToolCall,
+    /// Its position among the tools that one response asked for, from 0.
+    pub index: Option<u32>,
     pub result_bytes: Option<u64>,
+    /// In how many steps in a row this tool has given this result, from 2.
+    pub same_results: Option<u32>,
+    /// Its error was read from the result's text.
+    pub error_inferred: bool,
     /// Only with content capture on. Not yet redacted.
     pub result: Option<Text>,
     /// Its times are bounds, taken from the model calls around it.
     pub inferred: bool,
     pub unanswered: bool,
     pub mcp: Option<Mcp>,
+}
+
+impl ToolSpan {
+    /// Whether the tool has given one result so often that its run is getting nowhere.
+    pub fn is_stalled(&self, failed: bool) -> bool {
+        // A status that is polled stays the same for a while, but an error need not come more than twice.
+        self.same_results >= Some(if failed { 3 } else { 5 })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,6 +170,11 @@ pub struct Mcp {
 pub struct RunSpan {
     pub provider: Option<String>,
     pub conversation_id: Option<String>,
+    pub agent_hash: Option<Hash>,
+    /// It, or a sub-agent, began before its first call that was seen. Its counts and totals are lower bounds.
+    pub joined_late: bool,
+    /// Calls that its tools, or a sub-agent's, may have made, but that no evidence put in its totals.
+    pub unplaced_calls: Option<u64>,
     pub model_calls: u64,
     pub tool_calls: u64,
     pub tool_errors: u64,
@@ -120,11 +190,17 @@ pub struct RunSpan {
     pub end: RunEnd,
     /// The most calls of one tool with the same arguments.
     pub max_repeats: u64,
+    /// One of its tools [is stalled](ToolSpan::is_stalled).
+    pub stalled: bool,
 }
 
 impl RunSpan {
     /// From this many repeats, a run counts as looping.
     pub const LOOP_REPEATS: u64 = 3;
+
+    pub fn is_looping(&self) -> bool {
+        self.max_repeats >= Self::LOOP_REPEATS || self.stalled
+    }
 }
 
 /// Each is absent if an answered call lacks that figure.
@@ -137,7 +213,7 @@ pub struct Totals {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum RunEnd {
-    /// A response asked for no tool.
+    /// A response asked for no tool, or only for one that carries the answer.
     #[default]
     Answered,
     Error,

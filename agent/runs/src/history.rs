@@ -28,6 +28,8 @@ pub enum Mark<'a> {
     Tail(Hash, Hash),
     Output(Hash),
     Response(&'a str),
+    /// The history of a step that failed, which the program may send again as a call of its own.
+    Failed(Chain),
 }
 
 impl Mark<'_> {
@@ -88,12 +90,18 @@ impl<'a> History<'a> {
         &self.results[old..]
     }
 
+    /// The turn before the model's last one, and that one.
+    pub fn tail(&self) -> Option<Mark<'static>> {
+        let (at, output) = self.reply()?;
+        Some(Mark::Tail(self.turns.get(at.checked_sub(1)?)?.hash, output))
+    }
+
     pub fn first_user_turn(&self) -> Option<&'a Turn> {
         self.turns.iter().find(|turn| turn.author == Author::User)
     }
 
-    /// The user's turns that the model has not seen yet.
-    pub fn fresh_user_turns(&self) -> impl DoubleEndedIterator<Item = &'a Turn> + use<'a> {
-        self.turns[self.news..].iter().filter(|turn| turn.author == Author::User)
+    /// Whether there is text from the user in the turn at `position`, or after it.
+    pub fn has_user_text_from(&self, position: usize) -> bool {
+        self.turns.iter().skip(position).any(|turn| turn.text.is_some())
     }
 }

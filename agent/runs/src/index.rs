@@ -5,11 +5,17 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use overhear_model::memory::{Budget, Charge, allocation, hash_entry, tree_entry};
 use overhear_model::process::ProcessId;
 
+use crate::ids::Id;
+use crate::tenants::{Owner, Scope, Tenant};
+
 /// Stands for a piece of evidence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub u64);
+
+overhear_model::heap_size!(Key {});
 
 impl Key {
     pub fn of(evidence: impl Hash) -> Self {
@@ -17,64 +23,98 @@ impl Key {
     }
 }
 
-/// Many keys to many ids. Each id belongs to a process.
-#[derive(Default)]
-pub struct Index {
-    entries: BTreeSet<(Key, ProcessId, u64)>,
-    owners: HashMap<u64, (ProcessId, Vec<Key>)>,
+/// Many keys to many ids.
+///
+/// Each entry is filed under its tenant and process, so that a search within a tenant never meets another's.
+/// Within one process, ids come oldest first.
+pub struct Index<I> {
+    entries: BTreeSet<(Key, Owner, I)>,
+    filed: HashMap<I, (Owner, Box<[Key]>)>,
+    budget: Budget,
+    charge: Charge,
 }
 
 /// What a key points to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pick {
+pub enum Pick<I> {
     None,
-    One(u64),
+    One(I),
     /// The two newest of those that fit equally.
-    Several(u64, u64),
+    Several(I, I),
 }
 
-impl Index {
-    /// Replaces the keys of `id`.
-    pub fn set(&mut self, id: u64, process: ProcessId, keys: impl IntoIterator<Item = Key>) {
-        self.remove(id);
-        let mut keys: Vec<_> = keys.into_iter().collect();
-        keys.shrink_to_fit();
-        self.entries.extend(keys.iter().map(|&key| (key, process, id)));
-        self.owners.insert(id, (process, keys));
+impl<I> Pick<I> {
+    pub fn of(ids: impl DoubleEndedIterator<Item = I>) -> Self {
+        let mut ids = ids.rev();
+        match (ids.next(), ids.next()) {
+            (None, _) => Self::None,
+            (Some(id), None) => Self::One(id),
+            (Some(newest), Some(other)) => Self::Several(newest, other),
+        }
+    }
+}
+
+impl<I: Id> Index<I> {
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            entries: BTreeSet::new(),
+            filed: HashMap::default(),
+            budget: budget.clone(),
+            charge: Charge::default(),
+        }
     }
 
-    pub fn remove(&mut self, id: u64) {
-        if let Some((process, keys)) = self.owners.remove(&id) {
+    /// Replaces the keys of `id`.
+    pub fn set(&mut self, id: I, owner: Owner, keys: impl IntoIterator<Item = Key>) {
+        self.remove(id);
+        let keys: Box<[Key]> = keys.into_iter().collect();
+        self.entries.extend(keys.iter().map(|&key| (key, owner, id)));
+        self.charge.force(self.charge.bytes() + Self::bytes(&keys), &self.budget);
+        self.filed.insert(id, (owner, keys));
+    }
+
+    pub fn remove(&mut self, id: I) {
+        if let Some((owner, keys)) = self.filed.remove(&id) {
+            self.charge.force(self.charge.bytes() - Self::bytes(&keys), &self.budget);
             for key in keys {
-                self.entries.remove(&(key, process, id));
+                self.entries.remove(&(key, owner, id));
             }
         }
     }
 
-    /// By process, then oldest first.
-    pub fn all(&self, key: Key) -> impl DoubleEndedIterator<Item = u64> {
-        self.between(key, ProcessId(0), ProcessId(u64::MAX))
+    /// Of every tenant. Only for evidence that may cross tenants: ids, headers and the ends of a connection.
+    pub fn anywhere(&self, key: Key) -> impl DoubleEndedIterator<Item = I> + use<'_, I> {
+        let last = Owner { tenant: Tenant::LAST, process: ProcessId(u64::MAX) };
+        self.between(key, Owner::default(), last)
     }
 
-    /// Oldest first.
-    pub fn within(&self, key: Key, process: ProcessId) -> impl DoubleEndedIterator<Item = u64> {
-        self.between(key, process, process)
+    pub fn in_process(&self, key: Key, owner: Owner) -> impl DoubleEndedIterator<Item = I> + use<'_, I> {
+        self.between(key, owner, owner)
     }
 
-    /// Those of `process` if there are any, else all.
-    pub fn nearest(&self, key: Key, process: ProcessId) -> impl DoubleEndedIterator<Item = u64> {
-        match self.within(key, process).next() {
-            Some(_) => self.between(key, process, process),
-            None => self.between(key, ProcessId(0), ProcessId(u64::MAX)),
-        }
+    pub fn in_tenant<'a>(&'a self, key: Key, scope: &'a Scope) -> impl DoubleEndedIterator<Item = I> + 'a {
+        let of = |process| Owner { process: ProcessId(process), ..scope.owner };
+        let relatives = scope.relatives().flat_map(move |owner| self.in_process(key, owner));
+        relatives.chain(self.between(key, of(0), of(u64::MAX)))
     }
 
-    pub fn pick(&self, key: Key, process: ProcessId) -> Pick {
-        let mut ids = self.nearest(key, process).rev();
-        match (ids.next(), ids.next()) {
-            (None, _) => Pick::None,
-            (Some(id), None) => Pick::One(id),
-            (Some(newest), Some(other)) => Pick::Several(newest, other),
+    /// Those of the scope's own process if there are any, else those of its tenant.
+    pub fn nearest<'a>(&'a self, key: Key, scope: &'a Scope) -> impl DoubleEndedIterator<Item = I> + 'a {
+        let is_own = self.in_process(key, scope.owner).next().is_some();
+        let own = is_own.then(|| self.in_process(key, scope.owner));
+        let others = (!is_own).then(|| self.in_tenant(key, scope));
+        own.into_iter().flatten().chain(others.into_iter().flatten())
+    }
+
+    pub fn pick(&self, key: Key, scope: &Scope) -> Pick<I> {
+        Pick::of(self.nearest(key, scope))
+    }
+
+    /// As `pick`, and then among other tenants.
+    pub fn pick_anywhere(&self, key: Key, scope: &Scope) -> Pick<I> {
+        match self.pick(key, scope) {
+            Pick::None => Pick::of(self.anywhere(key)),
+            near => near,
         }
     }
 
@@ -82,12 +122,17 @@ impl Index {
         self.entries.is_empty()
     }
 
-    /// With the slack of half-filled nodes and tables.
-    pub fn bytes(&self) -> usize {
-        self.entries.len() * 52 + self.owners.len() * 88
+    fn bytes(keys: &[Key]) -> usize {
+        let entries = keys.len() * tree_entry::<(Key, Owner, I), ()>();
+        entries + hash_entry::<I, (Owner, Box<[Key]>)>() + allocation(size_of_val(keys))
     }
 
-    fn between(&self, key: Key, first: ProcessId, last: ProcessId) -> impl DoubleEndedIterator<Item = u64> {
-        self.entries.range((key, first, 0)..=(key, last, u64::MAX)).map(|&(_, _, id)| id)
+    fn between(
+        &self,
+        key: Key,
+        first: Owner,
+        last: Owner,
+    ) -> impl DoubleEndedIterator<Item = I> + use<'_, I> {
+        self.entries.range((key, first, I::FIRST)..=(key, last, I::LAST)).map(|&(_, _, id)| id)
     }
 }

@@ -1,18 +1,30 @@
 //! Joins calls into retries, tool executions, runs and sessions.
 //!
-//! Events and the time go in, and spans are polled out. `calls` turns what was observed into one span a call,
-//! `tree` decides where that span hangs, and `mcp` gives tools their real times.
+//! Events and the time go in, and spans are polled out.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `calls`, `mcp`, `leaves` | Follow what is in flight. `pairing` finds the views of one call among them. |
+//! | `matcher` | Says where a request belongs, and on what evidence. It changes nothing. |
+//! | `tree` | Applies that to the runs and tools in `open`, and ends them. |
+//! | `tenants`, `history`, `text`, `sessions` | The kinds of evidence, which `index` files. |
 
 #![forbid(unsafe_code)]
 
 mod calls;
 mod history;
+mod ids;
 mod index;
+mod leaves;
+mod matcher;
 mod mcp;
+mod open;
 mod output;
+mod pairing;
 mod sessions;
 mod settings;
-mod size;
+mod tenants;
+mod text;
 mod tree;
 
 use std::sync::Arc;
@@ -20,11 +32,13 @@ use std::sync::Arc;
 use overhear_model::call::{CallEvent, CallKind};
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
+use overhear_model::memory::Budget;
 use overhear_model::process::ProcessId;
 use overhear_model::span::{Pending, Span};
 use overhear_model::time::Time;
 
 use crate::calls::Calls;
+use crate::leaves::Leaves;
 use crate::mcp::McpCalls;
 use crate::output::Output;
 pub use crate::settings::Settings;
@@ -43,44 +57,57 @@ pub struct Config {
 pub struct Runs {
     calls: Calls,
     mcp: McpCalls,
+    leaves: Leaves,
     tree: Tree,
 }
 
 impl Runs {
     pub fn new(config: Config, limits: Limits, health: Arc<Health>) -> Self {
         // Each part has a cap, and the runs get what the others leave.
-        let memory = limits.runs_memory();
+        let budget = Budget::new(limits.runs_memory());
         Self {
-            calls: Calls::new(&config.settings, memory / 4 * 3, memory / 16),
-            mcp: McpCalls::new(memory / 8),
-            tree: Tree::new(&config.settings, Output::new(&config), memory, health),
+            calls: Calls::new(&config.settings, &budget),
+            mcp: McpCalls::new(budget.part(budget.limit() / 8)),
+            leaves: Leaves::new(budget.part(budget.limit() / 16)),
+            tree: Tree::new(&config.settings, Output::new(&config, health), &budget),
         }
     }
 
     pub fn event(&mut self, event: CallEvent) {
+        let tree = &mut self.tree;
         match event {
             CallEvent::Requested(call) => match call.kind {
-                CallKind::Model(_) => self.calls.requested(call, &mut self.tree),
-                CallKind::Mcp(_) => self.mcp.requested(call, &mut self.tree),
+                CallKind::Model(_) => self.calls.requested(call, tree),
+                CallKind::Mcp(_) => {
+                    self.calls.settle_before(&call, tree);
+                    self.mcp.requested(call, tree);
+                }
+                CallKind::Leaf(_) => {
+                    self.calls.settle_before(&call, tree);
+                    self.leaves.requested(&call, tree);
+                }
             },
             CallEvent::Finished(call) => match &call.kind {
                 CallKind::Model(inference) => {
                     let early = self.mcp.started_early(&inference.tool_calls, call.start);
-                    self.calls.finished(call, &mut self.tree);
-                    self.mcp.claim_again(&early, &mut self.tree);
+                    self.calls.finished(call, tree);
+                    self.mcp.claim_again(&early, tree);
                 }
-                CallKind::Mcp(_) => self.mcp.finished(call, &mut self.tree),
+                CallKind::Mcp(_) => self.mcp.finished(call, tree),
+                CallKind::Leaf(_) => self.leaves.finished(call, tree),
             },
             CallEvent::Withdrawn(id) => {
-                self.calls.withdrawn(id, &mut self.tree);
-                self.mcp.withdrawn(id, &mut self.tree);
+                self.calls.withdrawn(id, tree);
+                self.mcp.withdrawn(id, tree);
+                self.leaves.withdrawn(id, tree);
             }
         }
-        self.tree.evict(self.calls.bytes() + self.mcp.bytes());
+        tree.evict();
     }
 
     /// Must follow the events of that process's calls.
     pub fn process_exit(&mut self, process: ProcessId, time: Time) {
+        self.calls.process_exit(process, &mut self.tree);
         self.tree.process_exit(process, time);
     }
 
@@ -95,6 +122,7 @@ impl Runs {
     pub fn shutdown(&mut self, now: Time) {
         self.calls.shutdown(now, &mut self.tree);
         self.mcp.shutdown(now, &mut self.tree);
+        self.leaves.shutdown(&mut self.tree);
         self.tree.shutdown(now);
     }
 

@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use overhear_model::call::{Call, CallId, CallKind, McpCall, ToolCall};
+use overhear_model::call::{Call, CallId, CallKind, ToolCall};
 use overhear_model::chunk::Transport;
-use overhear_model::hash::Hash;
 use overhear_model::http::Side;
+use overhear_model::memory::{Budget, Charge, HeapSize, hash_entry};
 use overhear_model::span::{Mcp, Pending, PendingKind, Role, Span, SpanKind, ToolSpan};
 use overhear_model::time::Time;
 
 use crate::index::{Index, Key};
-use crate::size;
-use crate::tree::{Claim, Tree};
+use crate::matcher::Claim;
+use crate::pairing::{Message, Paired, Pairing};
+use crate::tenants::Owner;
+use crate::tree::Tree;
 
 /// Agents start a tool while the response that asks for it is still streaming.
 /// So a call that no tool claims waits this long for that response to end.
@@ -22,40 +24,30 @@ const EARLY_START_WAIT: Duration = Duration::from_secs(30);
 const MAX_TRIES: usize = 256;
 
 pub struct McpCalls {
-    calls: HashMap<u64, Watched>,
-    /// Calls in flight whose second view has not come, by `View`.
-    single: Index,
+    calls: HashMap<CallId, Watched>,
+    pairing: Pairing,
     /// Calls that no open tool fits, by their arguments.
-    unclaimed: Index,
+    unclaimed: Index<CallId>,
     /// Those of them that have finished.
-    deadlines: BTreeSet<(Time, u64)>,
-    bytes: usize,
-    budget: usize,
+    deadlines: BTreeSet<(Time, CallId)>,
+    budget: Budget,
 }
 
 struct Watched {
     call: Box<Call>,
-    /// `None` for the second view of a call, which gets no span.
+    /// `None` for a further view of a call, which gets no span.
     claim: Option<Claim>,
     finished: bool,
-}
-
-#[derive(Hash)]
-enum View<'a> {
-    /// At the other end of a connection, or behind a relay.
-    Message(&'a str, Option<Hash>, &'a str),
-    /// Sent on by a proxy, under an id of its own.
-    Forwarded(&'a str, Option<Hash>),
+    charge: Charge,
 }
 
 impl McpCalls {
-    pub fn new(budget: usize) -> Self {
+    pub fn new(budget: Budget) -> Self {
         Self {
             calls: HashMap::default(),
-            single: Index::default(),
-            unclaimed: Index::default(),
+            pairing: Pairing::new(&budget),
+            unclaimed: Index::new(&budget),
             deadlines: BTreeSet::new(),
-            bytes: 0,
             budget,
         }
     }
@@ -63,21 +55,22 @@ impl McpCalls {
     pub fn requested(&mut self, call: Box<Call>, tree: &mut Tree) {
         self.make_room(tree);
         // Past the budget a call is matched when it finishes.
-        if self.bytes <= self.budget && !self.calls.contains_key(&call.id.0) {
+        if !self.budget.is_exceeded() && !self.calls.contains_key(&call.id) {
             self.admit(call, tree);
         }
     }
 
     pub fn finished(&mut self, call: Box<Call>, tree: &mut Tree) {
-        let id = call.id.0;
+        let id = call.id;
         if !self.calls.contains_key(&id) {
             self.admit(call.clone(), tree);
         }
-        self.single.remove(id);
+        self.pairing.remove(id);
         let Some(watched) = self.calls.get_mut(&id) else { return };
-        self.bytes = self.bytes + bytes(&call) - bytes(&watched.call);
-        (watched.call, watched.finished) = (call, true);
-        if watched.claim == Some(Claim::None) && tree.is_asking() {
+        watched.charge.force(bytes(&call), &self.budget);
+        watched.call = call;
+        watched.finished = true;
+        if watched.claim == Some(Claim::None) && tree.has_steps_in_flight() {
             self.deadlines.insert((watched.call.end + EARLY_START_WAIT, id));
             self.make_room(tree);
         } else {
@@ -87,37 +80,27 @@ impl McpCalls {
 
     /// The server asked for input, or made a task of the call.
     pub fn withdrawn(&mut self, id: CallId, tree: &mut Tree) {
-        if let Some(Watched { claim: Some(Claim::Tool(tool)), .. }) = self.take(id.0) {
-            tree.observe(tool, None);
+        if let Some(Watched { claim: Some(Claim::Tool(tool, _)), .. }) = self.take(id) {
+            tree.end_mcp_call(tool, None);
         }
     }
 
     /// The unclaimed calls that a response, requested at `since`, may have asked for.
-    pub fn started_early(&self, asked: &[ToolCall], since: Time) -> Vec<u64> {
+    pub fn started_early(&self, asked: &[ToolCall], since: Time) -> Vec<CallId> {
         let keys = asked.iter().map(|tool| Key::of(tool.arguments_hash));
-        let ids = keys.flat_map(|key| self.unclaimed.all(key).rev().take(MAX_TRIES));
+        let ids = keys.flat_map(|key| self.unclaimed.anywhere(key).rev().take(MAX_TRIES));
         ids.filter(|id| self.calls.get(id).is_some_and(|watched| watched.call.start >= since)).collect()
     }
 
-    pub fn claim_again(&mut self, ids: &[u64], tree: &mut Tree) {
+    pub fn claim_again(&mut self, ids: &[CallId], tree: &mut Tree) {
         for &id in ids.iter().rev() {
-            let Some(watched) = self.calls.get_mut(&id).filter(|watched| watched.claim == Some(Claim::None))
-            else {
-                continue;
-            };
-            watched.claim = mcp(&watched.call).map(|mcp| tree.claim(&watched.call, mcp));
-            if watched.claim != Some(Claim::None) {
-                self.unclaimed.remove(id);
-                if watched.finished {
-                    self.settle(id, tree);
-                }
-            }
+            self.claim_again_as(id, None, tree);
         }
     }
 
     pub fn tick(&mut self, now: Time, tree: &mut Tree) {
         while let Some(&(deadline, id)) = self.deadlines.first()
-            && (deadline <= now || !tree.is_asking())
+            && (deadline <= now || !tree.has_steps_in_flight())
         {
             self.settle(id, tree);
         }
@@ -134,76 +117,75 @@ impl McpCalls {
         }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     /// Those that are not pending as a model's tool.
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
         let own = |watched: &&Watched| matches!(watched.claim, Some(Claim::None | Claim::Ambiguous));
         self.calls.values().filter(|watched| !watched.finished).filter(own).filter_map(
             |Watched { call, .. }| {
-                let (name, process) = (mcp(call)?.tool.name.clone(), call.connection.process.clone());
+                let (name, process) = (call.mcp()?.tool.name.clone(), call.connection.process.clone());
                 Some(Pending { kind: PendingKind::Tool, name, since: call.start, process })
             },
         )
     }
 
     fn admit(&mut self, call: Box<Call>, tree: &mut Tree) {
-        let Some(mcp) = mcp(&call) else { return };
-        let (id, process) = (call.id.0, call.connection.process.id);
-        let message = Key::of(View::Message(&mcp.tool.name, mcp.tool.arguments_hash, &mcp.request_id));
-        let forwarded = Key::of(View::Forwarded(&mcp.tool.name, mcp.tool.arguments_hash));
-        let same = self
-            .single
-            .all(message)
-            .take(MAX_TRIES)
-            .find(|other| self.calls.get(other).is_some_and(|other| is_same_message(other, &call)));
-        let inbound = self.single.within(forwarded, process).next().filter(|_| call.side == Side::Client);
-        let first = inbound.or(same);
-        let calls_itself = same
-            .and_then(|first| self.calls.get(&first))
-            .is_some_and(|first| first.call.connection.process.id == process);
-        if let Some(first) = first {
-            self.single.remove(first);
-        }
-        match call.side {
-            Side::Server if calls_itself => {}
-            Side::Server => self.single.set(id, process, [message, forwarded]),
-            Side::Client if inbound.is_some() || same.is_none() => self.single.set(id, process, [message]),
-            Side::Client => {}
-        }
-        let claim = first.is_none().then(|| tree.claim(&call, mcp));
+        let Some(mcp) = call.mcp() else { return };
+        // A proxy sends a call on under an id of its own.
+        let essence = Key::of((&mcp.tool.name, mcp.tool.arguments_hash));
+        let message = Message { exact: Some(Key::of((essence, &mcp.request_id))), essences: vec![essence] };
+        let Paired { outer, inner } = self.pairing.add(&call, &message);
+        let claim = (outer.is_none() && inner.is_none()).then(|| tree.claim(&call));
         if claim == Some(Claim::None) {
-            self.unclaimed.set(id, process, [Key::of(mcp.tool.arguments_hash)]);
+            self.unclaimed.set(call.id, Owner::default(), [Key::of(mcp.tool.arguments_hash)]);
         }
-        self.bytes += bytes(&call);
-        self.calls.insert(id, Watched { call, claim, finished: false });
+        if let Some(outer) = outer {
+            tree.output.note_merged(outer.evidence, &call);
+        }
+        // The server's view came first, and may be of another tenant than the tool.
+        if let Some(server) = inner {
+            self.claim_again_as(server, Some(&call), tree);
+        }
+        let charge = Charge::forced(bytes(&call), &self.budget);
+        self.calls.insert(call.id, Watched { call, claim, finished: false, charge });
+    }
+
+    /// Lets a call that no tool has claimed try again, itself or through its client's `view`.
+    fn claim_again_as(&mut self, id: CallId, view: Option<&Call>, tree: &mut Tree) {
+        let Some(watched) = self.calls.get_mut(&id).filter(|watched| watched.claim == Some(Claim::None))
+        else {
+            return;
+        };
+        watched.claim = Some(tree.claim(view.unwrap_or(&watched.call)));
+        if watched.claim != Some(Claim::None) {
+            self.unclaimed.remove(id);
+            if watched.finished {
+                self.settle(id, tree);
+            }
+        }
     }
 
     fn make_room(&mut self, tree: &mut Tree) {
-        while self.bytes > self.budget
+        while self.budget.is_exceeded()
             && let Some(&(_, id)) = self.deadlines.first()
         {
             self.settle(id, tree);
         }
     }
 
-    fn take(&mut self, id: u64) -> Option<Watched> {
+    fn take(&mut self, id: CallId) -> Option<Watched> {
         let watched = self.calls.remove(&id)?;
-        self.single.remove(id);
+        self.pairing.remove(id);
         self.unclaimed.remove(id);
         self.deadlines.remove(&(watched.call.end + EARLY_START_WAIT, id));
-        self.bytes -= bytes(&watched.call);
         Some(watched)
     }
 
-    fn settle(&mut self, id: u64, tree: &mut Tree) {
-        let Some(Watched { call, claim: Some(claim), finished }) = self.take(id) else { return };
-        if let Claim::Tool(tool) = claim {
-            return tree.observe(tool, mcp(&call).filter(|_| finished).map(|mcp| (&*call, mcp)));
+    fn settle(&mut self, id: CallId, tree: &mut Tree) {
+        let Some(Watched { call, claim: Some(claim), finished, .. }) = self.take(id) else { return };
+        if let Claim::Tool(tool, _) = claim {
+            return tree.end_mcp_call(tool, finished.then_some(&call));
         }
-        let (origin, agent) = (tree.output.origin(call.clues.traceparent), tree.output.agent(&call));
+        let (origin, agent) = (tree.output.origin(call.clues.traceparent, None), tree.output.agent(&call));
         let Call { connection, side, start, end, error, kind: CallKind::Mcp(mcp), .. } = *call else {
             return;
         };
@@ -212,9 +194,9 @@ impl McpCalls {
             call: mcp.tool,
             result_bytes: mcp.result_bytes,
             result: mcp.result,
-            inferred: false,
             unanswered: !finished,
             mcp: Some(Mcp { request_id: mcp.request_id, transport, standalone: true }),
+            ..ToolSpan::default()
         }));
         // A pipe is read at the server's end, but is seen only once.
         let role =
@@ -224,31 +206,6 @@ impl McpCalls {
     }
 }
 
-fn mcp(call: &Call) -> Option<&McpCall> {
-    match &call.kind {
-        CallKind::Mcp(mcp) => Some(mcp),
-        CallKind::Model(_) => None,
-    }
-}
-
-/// With its entries in the indexes.
 fn bytes(call: &Call) -> usize {
-    256 + size::of_call(call)
-}
-
-/// Whether two calls with the same id, name and arguments are one message.
-fn is_same_message(first: &Watched, second: &Call) -> bool {
-    let (a, b) = (&first.call.connection, &second.connection);
-    if a.transport != b.transport {
-        return false;
-    }
-    if a.transport != Transport::Stdio {
-        let mirrored = a.addresses.zip(b.addresses).is_some_and(|(a, b)| a.local == b.remote);
-        return first.call.side != second.side && (mirrored || first.call.offset == second.offset);
-    }
-    // Two copies of one server may well get the same message at once. Two different programs don't.
-    let (a, b) = (&a.process, &b.process);
-    let other_program = (&a.executable, &a.service.name) != (&b.executable, &b.service.name);
-    let is_child = a.pid.is_some() && b.parent_pid == a.pid;
-    is_child || (other_program && first.claim.is_some())
+    hash_entry::<CallId, Watched>() + call.total_size()
 }

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use overhear_model::call::Call;
+use overhear_model::call::{Call, ToolCall};
+use overhear_model::health::Health;
+use overhear_model::link::{Evidence, Unjoined};
 use overhear_model::process::{Agent, Process};
 use overhear_model::span::{Role, Span, SpanContext, SpanId, SpanKind, TraceId};
 use overhear_model::time::Time;
@@ -16,6 +18,7 @@ pub struct Output {
     /// From the flags.
     agent: Agent,
     workflow: Option<Workflow>,
+    health: Arc<Health>,
 }
 
 /// Where a span hangs.
@@ -51,6 +54,7 @@ impl Origin {
             parent: self.parent,
             root: self.root,
             links: self.link.into_iter().collect(),
+            evidence: None,
             start,
             end: end.max(start),
             process,
@@ -64,13 +68,14 @@ impl Origin {
 }
 
 impl Output {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, health: Arc<Health>) -> Self {
         let settings = &config.settings;
         let mut output = Self {
             random: blake3::Hasher::new_keyed(&config.seed).finalize_xof(),
             queue: VecDeque::new(),
             agent: Agent { name: settings.agent_name.clone(), version: settings.agent_version.clone() },
             workflow: None,
+            health,
         };
         if let Some(name) = config.one_trace.clone() {
             let context = SpanContext { trace: TraceId(output.random()), span: output.span_id() };
@@ -87,12 +92,12 @@ impl Output {
         format!("{:032x}", self.random()).into()
     }
 
-    /// The place of a span that belongs under no run or call.
-    pub fn origin(&mut self, traceparent: Option<SpanContext>) -> Origin {
+    /// The place of a span that belongs under no run or call. If it starts a trace, that may be given an id.
+    pub fn origin(&mut self, traceparent: Option<SpanContext>, trace: Option<TraceId>) -> Origin {
         match (&self.workflow, traceparent) {
             (Some(workflow), _) => Origin::under(workflow.context, traceparent),
             (None, Some(parent)) => Origin { root: true, ..Origin::under(parent, None) },
-            (None, None) => Origin::root(TraceId(self.random())),
+            (None, None) => Origin::root(trace.unwrap_or_else(|| TraceId(self.random()))),
         }
     }
 
@@ -105,7 +110,17 @@ impl Output {
         }
     }
 
-    pub fn push(&mut self, span: Span) {
+    /// Also counts and logs the join that the span has evidence of.
+    pub fn push(&mut self, mut span: Span) {
+        match &mut span.kind {
+            SpanKind::Model(model) => model.inference.tool_calls.iter_mut().for_each(drop_texts),
+            SpanKind::Tool(tool) => drop_texts(&mut tool.call),
+            _ => {}
+        }
+        if let Some(evidence) = span.evidence {
+            let SpanContext { trace, span: id } = span.context;
+            self.health.joined.note(evidence, format_args!("span {:016x} in trace {:032x}", id.0, trace.0));
+        }
         if let Some(Workflow { name, context, span: whole }) = &mut self.workflow {
             let whole = whole.get_or_insert_with(|| {
                 let origin = Origin::root(context.trace);
@@ -113,11 +128,25 @@ impl Output {
                 origin.span(context.span, span.start, span.end, span.process.clone(), kind)
             });
             if span.start < whole.start {
-                (whole.start, whole.process) = (span.start, span.process.clone());
+                whole.start = span.start;
+                whole.process = span.process.clone();
             }
             whole.end = whole.end.max(span.end);
         }
         self.queue.push_back(span);
+    }
+
+    /// For a call that is merged into another's span or counts, so that no span has the evidence.
+    pub fn note_merged(&self, evidence: Evidence, call: &Call) {
+        self.health.joined.note(evidence, format_args!("a call {}", call.connection));
+    }
+
+    pub fn note_unjoined(&self, reason: Unjoined, call: &Call) {
+        self.health.unjoined.note(reason, format_args!("a call {}", call.connection));
+    }
+
+    pub fn note_eviction(&self) {
+        self.health.runs_evicted.add(1);
     }
 
     pub fn poll(&mut self) -> Option<Span> {
@@ -134,4 +163,9 @@ impl Output {
         self.random.fill(&mut bytes);
         u128::from_le_bytes(bytes).max(1)
     }
+}
+
+/// They were held as evidence, whether or not content is captured.
+fn drop_texts(call: &mut ToolCall) {
+    call.argument_texts = Vec::new();
 }

@@ -1,30 +1,32 @@
 //! Remembers where conversations stand, a few hashes each, so that a later turn finds its session.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use overhear_model::call::{Author, Inference};
 use overhear_model::hash::Hash;
-use overhear_model::process::ProcessId;
+use overhear_model::memory::{Budget, Charge, HeapSize, allocation, tree_entry};
+use overhear_model::span::SpanContext;
 
 use crate::history::{Chain, History, Mark, Summary};
+use crate::ids::{RecordId, RunId};
 use crate::index::{Index, Key, Pick};
-use crate::tree::RunId;
+use crate::tenants::{Owner, Scope};
+use crate::text::{Phrase, Phrases, Words};
 
 /// A shorter response, such as "Yes", does not tell one conversation from another.
 const TELLING_OUTPUT_TOKENS: u64 = 20;
 /// How many turns of each kind are tried as the point that a history goes on from.
 const MAX_STEPS_BACK: usize = 8;
 
-pub type RecordId = u64;
-
 pub struct Sessions {
     /// Oldest first.
     records: BTreeMap<RecordId, Record>,
-    index: Index,
+    index: Index<RecordId>,
+    answers: Phrases,
     last_id: RecordId,
-    record_bytes: usize,
-    budget: usize,
+    budget: Budget,
 }
 
 /// The call that a history goes on from.
@@ -34,57 +36,84 @@ pub struct Earlier {
     pub run: Option<RunId>,
 }
 
+/// An earlier run or lone call whose answer a prompt contains.
+pub struct Source {
+    pub record: RecordId,
+    pub session: Arc<str>,
+    pub span: SpanContext,
+}
+
 /// A call that has ended.
 pub struct Ended<'a> {
     pub session: Arc<str>,
     pub run: Option<RunId>,
-    pub process: ProcessId,
+    pub owner: Owner,
     pub history: Summary,
     pub outputs: &'a [Hash],
     pub inference: &'a Inference,
+    /// The end of its answer if that is evidence, and the span that gave it.
+    pub answer: Option<(Phrase, SpanContext)>,
 }
 
 struct Record {
     session: Arc<str>,
     run: Option<RunId>,
-    process: ProcessId,
+    owner: Owner,
     /// Its keys from the moment that a call goes on from it.
-    spent: Vec<Key>,
+    spent: Box<[Key]>,
+    answer: Option<Box<(Phrase, SpanContext)>>,
+    charge: Charge,
 }
 
 impl Sessions {
-    pub fn new(budget: usize) -> Self {
-        Self { records: BTreeMap::new(), index: Index::default(), last_id: 0, record_bytes: 0, budget }
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            records: BTreeMap::new(),
+            index: Index::new(&budget),
+            answers: Phrases::default(),
+            last_id: RecordId::default(),
+            budget,
+        }
     }
 
     /// Tries the strongest evidence first, and gives up at the first that fits several sessions.
-    pub fn find(&self, history: &History, previous: Option<&str>, process: ProcessId) -> Option<Earlier> {
-        let marks = previous.map(Mark::Response).into_iter().chain(marks_sought(history));
-        let record =
-            match marks.map(|mark| self.index.pick(mark.key(), process)).find(|&p| p != Pick::None)? {
-                Pick::One(id) => id,
-                Pick::Several(a, b) if self.records.get(&a)?.session == self.records.get(&b)?.session => a,
-                _ => return None,
-            };
-        let Record { session, run, .. } = self.records.get(&record)?;
-        Some(Earlier { record, session: session.clone(), run: *run })
+    pub fn find(&self, history: &History, previous: Option<&str>, scope: &Scope) -> Option<Earlier> {
+        let by_id = previous.map(|id| self.index.pick_anywhere(Mark::Response(id).key(), scope));
+        let by_history = marks_sought(history).map(|mark| self.index.pick(mark.key(), scope));
+        let (record, found) =
+            self.resolve(by_id.into_iter().chain(by_history).find(|&pick| pick != Pick::None)?)?;
+        Some(Earlier { record, session: found.session.clone(), run: found.run })
+    }
+
+    /// The answers in a prompt that only one session of the tenant has given, and where each stands.
+    pub fn sources<'a>(
+        &'a self,
+        prompt: &'a Words,
+        scope: &'a Scope,
+    ) -> impl Iterator<Item = (Source, Range<usize>)> + 'a {
+        self.answers.search(prompt).filter_map(|range| {
+            let (record, found) = self.resolve(self.index.pick(prompt.phrase(range.clone()).key(), scope))?;
+            let (_, span) = **found.answer.as_ref()?;
+            Some((Source { record, session: found.session.clone(), span }, range))
+        })
     }
 
     /// Keeps a record for branches and edits only, so that it does not compete with a conversation that
     /// reaches the same point later.
     pub fn spend(&mut self, id: RecordId) {
         if let Some(record) = self.records.get(&id) {
-            self.index.set(id, record.process, record.spent.iter().copied());
+            self.index.set(id, record.owner, record.spent.iter().copied());
         }
     }
 
     pub fn remember(&mut self, call: Ended) -> RecordId {
-        let Ended { session, run, process, history, outputs, inference } = call;
+        let Ended { session, run, owner, history, outputs, inference, answer } = call;
         let response = inference.response_id.as_deref().map(|id| Mark::Response(id).key());
+        let lasting = response.into_iter().chain(answer.map(|(phrase, _)| phrase.key()));
         let telling =
             !inference.tool_calls.is_empty() || inference.usage.output >= Some(TELLING_OUTPUT_TOKENS);
         let mut chains: Vec<Chain> = Vec::new();
-        let mut keys = Vec::from_iter(response);
+        let mut keys = Vec::from_iter(lasting.clone());
         if let Some(last) = history.last {
             chains.push(history.whole);
             for &output in outputs.iter().take(MAX_STEPS_BACK) {
@@ -94,39 +123,55 @@ impl Sessions {
             }
         }
         keys.extend(chains.iter().map(|&chain| Mark::Chain(chain).key()));
-        let spent = chains.iter().map(|&chain| Mark::Spent(chain).key()).chain(response).collect();
+        let spent = chains.iter().map(|&chain| Mark::Spent(chain).key()).chain(lasting).collect();
 
-        self.last_id += 1;
-        let record = Record { session, run, process, spent };
-        self.record_bytes += record.bytes();
-        self.records.insert(self.last_id, record);
-        self.index.set(self.last_id, process, keys);
-        self.shrink_to(self.budget);
-        self.last_id
+        let id = self.last_id.advance();
+        let mut record =
+            Record { session, run, owner, spent, answer: answer.map(Box::new), charge: Charge::default() };
+        if let Some((phrase, _)) = answer {
+            self.answers.insert(phrase);
+        }
+        record.charge.force(record.bytes(), &self.budget);
+        self.records.insert(id, record);
+        self.index.set(id, owner, keys);
+        while self.budget.is_exceeded() && self.forget_oldest() {}
+        id
     }
 
     pub fn bytes(&self) -> usize {
-        self.record_bytes + self.index.bytes()
+        self.budget.used()
     }
 
-    /// Forgets the oldest records.
-    pub fn shrink_to(&mut self, bytes: usize) {
-        while self.bytes() > bytes
-            && let Some((&oldest, _)) = self.records.first_key_value()
-        {
-            self.forget(oldest);
-        }
+    /// False if there was none.
+    pub fn forget_oldest(&mut self) -> bool {
+        let oldest = self.records.keys().next().copied();
+        oldest.map(|id| self.forget(id)).is_some()
     }
 
     pub fn forget(&mut self, id: RecordId) {
-        self.record_bytes -= self.records.remove(&id).map_or(0, |record| record.bytes());
+        let Some(record) = self.records.remove(&id) else { return };
         self.index.remove(id);
+        if let Some(answer) = record.answer {
+            self.answers.remove(answer.0);
+        }
+    }
+
+    /// Several records will do if they are of one session.
+    fn resolve(&self, pick: Pick<RecordId>) -> Option<(RecordId, &Record)> {
+        let (id, other) = match pick {
+            Pick::None => return None,
+            Pick::One(id) => (id, id),
+            Pick::Several(newest, other) => (newest, other),
+        };
+        let record = self.records.get(&id)?;
+        (record.session == self.records.get(&other)?.session).then_some((id, record))
     }
 }
 
 impl Record {
     fn bytes(&self) -> usize {
-        2 * size_of::<(RecordId, Self)>() + self.session.len() + size_of_val(self.spent.as_slice())
+        let answer = self.answer.as_ref().map_or(0, |answer| answer.heap_size() + Phrases::ENTRY);
+        tree_entry::<RecordId, Self>() + allocation(self.session.len()) + self.spent.heap_size() + answer
     }
 }
 
@@ -137,9 +182,7 @@ fn marks_sought<'a>(history: &'a History) -> impl Iterator<Item = Mark<'a>> {
     // The same request again extends nothing, so the whole history counts only if it ends with a reply.
     let appended = (history.news + 1..history.turns.len()).rev().take(MAX_STEPS_BACK).flat_map(at);
     let latest = reply.into_iter().flat_map(move |(position, output)| {
-        let before = position.checked_sub(1).and_then(|before| history.turns.get(before));
-        let tail = before.map(|turn| Mark::Tail(turn.hash, output));
-        at(position + 1).into_iter().chain(tail).chain([Mark::Output(output)]).chain(at(position))
+        at(position + 1).into_iter().chain(history.tail()).chain([Mark::Output(output)]).chain(at(position))
     });
     let older = history.turns[..reply.map_or(0, |(position, _)| position)].iter().enumerate().rev();
     let older = older.filter(|(_, turn)| turn.author == Author::Assistant).take(MAX_STEPS_BACK);

@@ -38,6 +38,7 @@ function spanDetails(span, spans, findings) {
 function spanStats(span) {
   const first = span.first_chunk_ms !== undefined && `first chunk ${duration(span.first_chunk_ms)}`;
   const time = stat("Time", elapsed(span), first);
+  if (span.kind === "leaf") return [time];
   if (span.kind === "tool") return [time, stat("Result", figure(span, "result_bytes"))];
   return [
     time,

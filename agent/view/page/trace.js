@@ -94,7 +94,7 @@ class TraceView {
     const findings = this.#flags.get(span.id);
     const flag = findings && el("span", "flag", "!");
     if (flag) flag.title = findings.map((finding) => finding.title).join(", ");
-    return [mark, flag, el(span.kind === "call" || span.kind === "tool" ? "span" : "b", "", span.name)];
+    return [mark, flag, el(span.kind === "run" || span.kind === "workflow" ? "b" : "span", "", span.name)];
   }
 
   /** The wait for the first chunk is paler. @param {Span} span */

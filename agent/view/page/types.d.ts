@@ -48,7 +48,7 @@ interface Finding {
 
 interface Span extends Figures {
   id: string;
-  kind: "call" | "tool" | "run" | "workflow";
+  kind: "call" | "tool" | "run" | "leaf" | "workflow";
   name: string;
   depth: number;
   offset_ms: number;

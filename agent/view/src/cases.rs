@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use foldhash::{HashMap, HashMapExt};
 use overhear_model::content::Content;
-use overhear_model::span::{Span, SpanContext, SpanKind, ToolSpan};
+use overhear_model::span::{Span, SpanContext, ToolSpan};
 use serde::Serialize;
 
 use crate::format::{span_id, trace_id};
@@ -91,10 +91,7 @@ impl Cases {
         let (asked, answered) = (content(span(first))?, content(span(last)));
         let messages =
             |messages: &'a [_]| messages.iter().map(|message| Message::new(message, Value::json)).collect();
-        let tool_use = |&node: &&'a Node| match &span(node).kind {
-            SpanKind::Tool(tool) => Some(ToolUse::new(tool, node.error.as_deref())),
-            _ => None,
-        };
+        let tool_use = |&node: &&'a Node| Some(ToolUse::new(span(node).tool()?, node.error.as_deref()));
         let seen_whole = |node: &&Node| node.call().is_some_and(|call| call.incomplete.is_none());
         Some(Case {
             trace_id: trace_id(trace.id),
@@ -112,6 +109,7 @@ impl Cases {
                 && answered.is_some_and(|content| !content.cut)
                 && calls.iter().all(seen_whole)
                 && !trace.lacks_calls
+                && !trace.is_joined_late()
                 && !trace.is_fragment(),
         })
     }
@@ -130,8 +128,5 @@ impl<'a> ToolUse<'a> {
 }
 
 fn content(span: &Span) -> Option<&Content> {
-    match &span.kind {
-        SpanKind::Model(model) => model.inference.content.as_deref(),
-        _ => None,
-    }
+    span.model()?.inference.content.as_deref()
 }

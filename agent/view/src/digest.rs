@@ -18,6 +18,8 @@ const EXAMPLES: usize = 3;
 #[derive(Debug, Default)]
 pub struct Digest {
     pub runs: u64,
+    /// Traces with a run whose start was not seen.
+    pub joined_late: u64,
     /// By role, outermost first. They are never added up, as two roles may have seen the same call.
     sections: [Section; 3],
     pub faults: BTreeMap<Fault, Sightings>,
@@ -43,6 +45,7 @@ pub struct Sightings {
 
 impl Digest {
     pub fn add(&mut self, trace: &Trace) {
+        self.joined_late += u64::from(trace.is_joined_late());
         for entry in &trace.entries {
             let (node, section) = (&entry.node, &mut self.sections[entry.node.role as usize]);
             let table = match &node.kind {
@@ -52,7 +55,7 @@ impl Digest {
                     self.runs += 1;
                     continue;
                 }
-                Kind::Call(_) | Kind::Workflow => continue,
+                _ => continue,
             };
             let tally = Tally::of(node);
             table.add(node.label(), &tally);
@@ -87,7 +90,7 @@ impl Digest {
 
     /// Marks a sum as a lower bound if calls are missing.
     pub fn bounded(&self, mut tally: Tally) -> Tally {
-        if self.partial {
+        if self.partial || self.joined_late > 0 {
             tally.mark_partial();
         }
         tally

@@ -5,7 +5,8 @@ use std::time::Duration;
 use overhear_model::call::{Operation, ToolCall, Usage};
 use overhear_model::hash::Hash;
 use overhear_model::http::Incomplete;
-use overhear_model::span::{ModelSpan, Role, RunEnd, Span, SpanContext, SpanId, SpanKind};
+use overhear_model::memory::{HeapSize, allocation};
+use overhear_model::span::{Billing, ModelSpan, Role, RunEnd, Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
 /// Bytes kept of an observed name.
@@ -35,6 +36,8 @@ pub enum Kind {
     Call(Box<Call>),
     Tool(Tool),
     Run(Run),
+    /// With the word for its kind.
+    Leaf(String),
     Workflow,
 }
 
@@ -45,8 +48,7 @@ pub struct Call {
     /// Empty for a duplicate.
     pub usage: Usage,
     pub cost: Option<f64>,
-    /// The provider may have charged for it, so that a figure it lacks is missing from sums.
-    pub billable: bool,
+    pub billing: Billing,
     pub usage_missing: bool,
     pub duplicate: bool,
     pub incomplete: Option<Incomplete>,
@@ -63,6 +65,10 @@ pub struct Call {
 
 #[derive(Clone, Debug)]
 pub struct Tool {
+    /// The call that asked for it, and its position among that call's tools.
+    pub asked: Option<(SpanId, u32)>,
+    /// In how many steps in a row it has given its result, if that is too many.
+    pub stalled_for: Option<u32>,
     pub arguments_hash: Option<Hash>,
     pub result_bytes: Option<u64>,
     pub inferred: bool,
@@ -75,6 +81,8 @@ pub struct Run {
     pub end: Option<RunEnd>,
     pub model_calls: u64,
     pub max_repeats: u64,
+    pub joined_late: bool,
+    pub unplaced_calls: Option<u64>,
     /// Names and argument hashes of the tool calls that have no span.
     pub unanswered: Vec<(String, Option<Hash>)>,
 }
@@ -89,6 +97,8 @@ impl Node {
             SpanKind::Tool(tool) => (
                 Some(&tool.call.name),
                 Kind::Tool(Tool {
+                    asked: span.links.first().map(|asker| asker.span).zip(tool.index),
+                    stalled_for: tool.same_results.filter(|_| tool.is_stalled(span.error.is_some())),
                     arguments_hash: tool.call.arguments_hash,
                     result_bytes: tool.result_bytes,
                     inferred: tool.inferred,
@@ -101,10 +111,13 @@ impl Node {
                     end: (run.model_calls > 0).then_some(run.end),
                     model_calls: run.model_calls,
                     max_repeats: run.max_repeats,
+                    joined_late: run.joined_late,
+                    unplaced_calls: run.unplaced_calls,
                     unanswered: run.unanswered.iter().take(LIST_LIMIT).map(identity).collect(),
                 };
                 (span.agent.name.as_ref(), Kind::Run(run))
             }
+            SpanKind::Leaf(leaf) => (Some(&leaf.name), Kind::Leaf(clip(&leaf.kind))),
             SpanKind::Workflow { name } => (Some(name), Kind::Workflow),
         };
         Self {
@@ -142,6 +155,13 @@ impl Node {
         }
     }
 
+    pub fn run(&self) -> Option<&Run> {
+        match &self.kind {
+            Kind::Run(run) => Some(run),
+            _ => None,
+        }
+    }
+
     pub fn duration(&self) -> Duration {
         self.end.since(self.start)
     }
@@ -153,31 +173,30 @@ impl Node {
             Kind::Call(_) => "unknown model",
             Kind::Tool(_) => "unknown tool",
             Kind::Run(_) => "agent run",
+            Kind::Leaf(kind) => kind,
             Kind::Workflow => "workflow",
         }
     }
 
     /// About how much memory it takes, the allocator's share included.
     pub fn weight(&self) -> usize {
-        let heap = |text: &String| text.len() + 2 * size_of::<String>();
         let texts = [&self.name, &self.service].into_iter().chain(&self.session).chain(&self.error);
         let kind = match &self.kind {
-            Kind::Call(call) => {
-                size_of::<Call>()
-                    + call.finish_reasons.iter().chain(&call.retry_errors).map(heap).sum::<usize>()
-            }
-            Kind::Run(run) => run.unanswered.iter().map(|(name, _)| heap(name) + size_of::<Hash>()).sum(),
+            Kind::Call(call) => call.heap_size(),
+            Kind::Run(run) => run.unanswered.heap_size(),
+            Kind::Leaf(kind) => kind.heap_size(),
             Kind::Tool(_) | Kind::Workflow => 0,
         };
-        size_of::<Self>() + texts.map(heap).sum::<usize>() + kind
+        allocation(size_of::<Self>()) + texts.map(HeapSize::heap_size).sum::<usize>() + kind
     }
 }
+
+overhear_model::heap_size!(Call { finish_reasons, retry_errors });
 
 impl Call {
     fn new(model: &ModelSpan, failed: bool) -> Self {
         let inference = &model.inference;
         let counts = !model.duplicate;
-        let answered = !failed || inference.usage_missing || inference.usage.input.is_some();
         Self {
             operation: inference.operation,
             step: model.step,
@@ -187,7 +206,7 @@ impl Call {
                 .as_ref()
                 .map(|cost| cost.usd)
                 .filter(|usd| counts && (0.0..1e12).contains(usd)),
-            billable: counts && (answered || model.incomplete.is_some()),
+            billing: model.billing(failed),
             usage_missing: counts && inference.usage_missing,
             duplicate: model.duplicate,
             incomplete: model.incomplete,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use overhear_model::call::Operation;
+use overhear_model::span::Billing;
 
 use crate::node::{Kind, Node};
 
@@ -43,24 +44,22 @@ impl Tally {
         let failed = u64::from(node.error.is_some());
         match &node.kind {
             Kind::Call(call) if !call.duplicate => {
-                // Rerankers are billed by the search, and embeddings have no output tokens.
-                let takes = call.billable && call.operation != Operation::Rerank;
-                let gives = takes && call.operation != Operation::Embeddings;
-                let (input, output) =
-                    (Sum::term(call.usage.input, takes), Sum::term(call.usage.output, gives));
-                let unmetered = call.usage_missing || input.partial || output.partial;
+                let is_billed = call.billing != Billing::Refused;
+                let is_unmetered = call.billing == Billing::Unmetered;
+                let input = Sum::term(call.usage.input, is_unmetered && call.operation != Operation::Rerank);
+                let output = Sum::term(call.usage.output, is_unmetered && call.operation.generates());
                 Self {
                     calls: 1,
                     failed_calls: failed,
                     retries: call.retries,
                     incomplete_calls: call.incomplete.is_some().into(),
-                    unmetered_calls: unmetered.into(),
-                    unpriced_calls: (call.billable && !unmetered && call.cost.is_none()).into(),
+                    unmetered_calls: is_unmetered.into(),
+                    unpriced_calls: (call.billing == Billing::Unpriced).into(),
                     call_time: node.duration(),
                     input,
                     output,
                     cache_read: call.usage.cache_read,
-                    cost: Sum::term(call.cost, call.billable),
+                    cost: Sum::term(call.cost, is_billed),
                     ..Self::default()
                 }
             }

@@ -13,7 +13,7 @@ pub struct Trace {
     pub id: TraceId,
     pub start: Time,
     pub end: Time,
-    /// Depth first, siblings by start. Never empty.
+    /// Depth first. Siblings come by start, and tools that were asked for together in the model's order. Never empty.
     pub entries: Vec<Entry>,
     /// The outermost role that saw a call. Sums take this one only, as the others may have seen the same calls.
     pub role: Role,
@@ -62,6 +62,10 @@ impl Trace {
         self.entries[at].parent.filter(|&parent| matches!(self.entries[parent].node.kind, Kind::Run(_)))
     }
 
+    pub fn is_joined_late(&self) -> bool {
+        self.entries.iter().any(|entry| entry.node.run().is_some_and(|run| run.joined_late))
+    }
+
     /// Whether a span's parent is absent: it had not ended, or it is in another file.
     pub fn is_fragment(&self) -> bool {
         self.entries.iter().any(|entry| entry.parent.is_none() && !entry.node.root)
@@ -96,6 +100,9 @@ impl Trace {
                 tally.mark_partial();
                 self.lacks_calls = true;
             }
+            if node.run().is_some_and(|run| run.joined_late) {
+                tally.mark_partial();
+            }
             if matches!(node.kind, Kind::Run(_) | Kind::Workflow) {
                 entry.tally = Some(Box::new(tally));
             }
@@ -113,7 +120,16 @@ impl Trace {
 
 /// Walks without recursion, since a file can nest spans to any depth, or in a circle.
 fn arrange(mut nodes: Vec<Node>) -> Vec<Entry> {
-    nodes.sort_by_key(|node| (node.start, node.end));
+    let asked = |node: &Node| node.tool().and_then(|tool| tool.asked);
+    let mut first_starts = HashMap::new();
+    for (node, (asker, _)) in nodes.iter().filter_map(|node| Some((node, asked(node)?))) {
+        let first = first_starts.entry(asker).or_insert(node.start);
+        *first = node.start.min(*first);
+    }
+    nodes.sort_by_key(|node| match asked(node) {
+        Some((asker, index)) => (first_starts[&asker], Some((asker, index)), node.end),
+        None => (node.start, None, node.end),
+    });
     let index: HashMap<_, _> = nodes.iter().enumerate().map(|(at, node)| (node.context.span, at)).collect();
     let mut children = vec![Vec::new(); nodes.len()];
     let mut roots = Vec::new();

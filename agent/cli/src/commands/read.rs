@@ -53,7 +53,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let bar = progress(size, args.pipeline.quiet)?;
     let shared = bar.clone();
     let config = Config {
-        limits: args.pipeline.limits,
+        limits: args.pipeline.limits.into(),
         health: pipeline.health.clone(),
         keys,
         describe: Box::new(|_| None),

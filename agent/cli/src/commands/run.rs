@@ -34,7 +34,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy().into_owned();
 
     // The forks come first, then privileges go, and only then may threads start.
-    let starting = Capture::run(&args.capture, args.pipeline.limits)?;
+    let starting = Capture::run(&args.capture, args.pipeline.limits.into())?;
     let user = privileges::become_invoker().context("cannot become the user who ran sudo")?;
     let mut command = Command::new(program);
     command.args(arguments);

@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
-    let (limits, keys) = (args.pipeline.limits, args.keys.open()?);
+    let (limits, keys) = (args.pipeline.limits.into(), args.keys.open()?);
     let signals = Signals::catch(signals::STOP)?;
     let mut namer = Namer::start().context("cannot start the search for processes")?;
     let live = Live::open(&args.interface, &args.filter.join(" "), &limits)?;

@@ -38,7 +38,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
     scope.rules = pods.as_ref().filter(|_| is_ruled).map(rules);
     let mut sent = scope.rules.clone();
 
-    let starting = Capture::watch(&capture, scope, settings.limits)?;
+    let starting = Capture::watch(&capture, scope, settings.limits.into())?;
     let signals = Signals::catch(signals::STOP)?;
     let user = settings.become_owner()?;
     privileges::drop_all().context("cannot drop privileges")?;

@@ -60,7 +60,7 @@ impl Captured {
                 }
                 None
             }
-            SpanKind::Workflow { .. } => None,
+            SpanKind::Leaf(_) | SpanKind::Workflow { .. } => None,
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use overhear_model::call::{Cost, Operation, Server, ToolCall};
 use overhear_model::content::{Content, Text};
 use overhear_model::http::Side;
+use overhear_model::leaf::Leaf;
 use overhear_model::process::{Agent, Process, Service};
 use overhear_model::span::{
     Attempt, Mcp, ModelSpan, Role, RunSpan, Span, SpanContext, SpanId, SpanKind, ToolSpan, TraceId,
@@ -14,7 +15,7 @@ use overhear_model::time::Time;
 use super::fields::{DETAILS, Field, Fields};
 use super::json::{Any, Record};
 use super::names::*;
-use super::openinference;
+use super::{leaf, openinference};
 use crate::Problem;
 use crate::content::format::{parse_list, parse_value};
 use crate::content::store::Reader;
@@ -45,6 +46,12 @@ pub fn span(
     let kind = view.text(openinference::KIND).and_then(openinference::operation);
     let mcp = (view.text(MCP_METHOD) == Some(TOOLS_CALL)).then_some(EXECUTE_TOOL);
     let kind = match view.text(OPERATION).or(kind).or(mcp) {
+        _ if view.find(LEAF_KIND).is_some() => SpanKind::Leaf(Box::new(Leaf {
+            kind: view.get(LEAF_KIND).unwrap_or_default(),
+            name: record.name.0.to_string(),
+            remote: matches!(record.kind.as_str(), "3" | "SPAN_KIND_CLIENT"),
+            ..Leaf::default()
+        })),
         Some(EXECUTE_TOOL) => SpanKind::Tool(Box::new(tool(record, &view, store))),
         Some(INVOKE_AGENT) => SpanKind::Run(Box::new(run(record, &view))),
         Some(INVOKE_WORKFLOW) => SpanKind::Workflow { name: view.get(WORKFLOW_NAME).unwrap_or_default() },
@@ -63,6 +70,7 @@ pub fn span(
         root: parent.is_none()
             || record.flags.parse().is_some_and(|flags: u32| flags & PARENT_IS_REMOTE != 0),
         links: record.links.iter().filter_map(context).collect(),
+        evidence: None,
         start: Time(record.start_time_unix_nano.parse().ok_or(Problem::Time)?),
         end: Time(record.end_time_unix_nano.parse().ok_or(Problem::Time)?),
         process: process(view.get(PID), view.get(EXECUTABLE)),
@@ -73,6 +81,10 @@ pub fn span(
         kind,
     };
     view.fill(&mut span);
+    let attributes = view.find(LEAF_KIND).map(|_| leaf::attributes(record, &span));
+    if let (SpanKind::Leaf(leaf), Some(attributes)) = (&mut span.kind, attributes) {
+        leaf.attributes = attributes;
+    }
     if record.status.as_ref().is_some_and(|status| matches!(status.code.as_str(), "2" | "STATUS_CODE_ERROR"))
     {
         span.error.get_or_insert_with(|| "_OTHER".to_owned());
@@ -185,6 +197,7 @@ fn tool(record: &Record<'_>, view: &View<'_>, store: Option<&Reader>) -> ToolSpa
         |name: &str| view.find(name).map(|value| parse_value(&value.to_text())).or_else(|| stored(name));
     let mut tool: ToolSpan = view.read();
     tool.call = view.read();
+    tool.call.in_text = view.text(TOOL_TYPE) == Some(TEXT_TOOL);
     tool.call.arguments = value(ARGUMENTS);
     tool.call.description = view.get(DESCRIPTION).map(Text).or_else(|| stored(DESCRIPTION));
     tool.result = value(RESULT);

@@ -15,7 +15,7 @@ use overhear_model::time::Time;
 
 use super::fields::{Attributes, DETAILS, Fields, MAX_LIST, short};
 use super::names::*;
-use super::{Dialect, openinference};
+use super::{Dialect, leaf, openinference};
 use crate::item::Item;
 
 const MAX_RESOURCE_ATTRIBUTES: usize = 128;
@@ -75,6 +75,7 @@ fn one_span(item: &Item, dialect: Dialect, scope: &InstrumentationScope) -> Span
             SpanKind::Tool(tool) if tool.mcp.as_ref().is_some_and(|mcp| mcp.standalone) => {
                 trace::SpanKind::Client
             }
+            SpanKind::Leaf(leaf) if leaf.remote => trace::SpanKind::Client,
             _ => trace::SpanKind::Internal,
         },
         name: name(span).into(),
@@ -99,6 +100,7 @@ fn name(span: &Span) -> String {
             (if standalone { TOOLS_CALL } else { EXECUTE_TOOL }, Some(tool.call.name.as_str()))
         }
         SpanKind::Run(_) => (INVOKE_AGENT, span.agent.name.as_deref()),
+        SpanKind::Leaf(leaf) => return short(&leaf.name),
         SpanKind::Workflow { name } => (INVOKE_WORKFLOW, Some(name.as_str())),
     };
     match subject {
@@ -115,7 +117,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
         SpanKind::Tool(tool) => {
             out.whole(OPERATION, EXECUTE_TOOL);
             tool.call.write(&mut out);
-            out.whole("gen_ai.tool.type", "function");
+            out.whole(TOOL_TYPE, if tool.call.in_text { TEXT_TOOL } else { "function" });
             tool.write(&mut out);
             if let Some(mcp) = &tool.mcp {
                 out.whole(MCP_METHOD, TOOLS_CALL);
@@ -128,14 +130,18 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
             out.whole(INFERRED, true);
             run.write(&mut out);
         }
+        SpanKind::Leaf(leaf) => leaf::write(leaf, &mut out),
         SpanKind::Workflow { name } => {
             out.whole(OPERATION, INVOKE_WORKFLOW);
             out.text(WORKFLOW_NAME, name);
         }
     }
     span.write(&mut out);
-    out.put(PID, &span.process.pid);
-    out.put(EXECUTABLE, &span.process.executable);
+    // A leaf that is a process names itself.
+    if !matches!(span.kind, SpanKind::Leaf(_)) || !out.0.iter().any(|pair| pair.key.as_str() == PID) {
+        out.put(PID, &span.process.pid);
+        out.put(EXECUTABLE, &span.process.executable);
+    }
     out
 }
 
@@ -186,7 +192,7 @@ fn events(span: &Span) -> SpanEvents {
         SpanKind::Run(run) => {
             run.unanswered.iter().for_each(|(time, call)| add(UNANSWERED_EVENT, *time, call))
         }
-        SpanKind::Tool(_) | SpanKind::Workflow { .. } => {}
+        _ => {}
     }
     events
 }

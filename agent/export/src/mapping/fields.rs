@@ -7,6 +7,8 @@ use overhear_model::call::{Detail, Server, ToolCall, Usage};
 use overhear_model::chunk::Transport;
 use overhear_model::hash::Hash;
 use overhear_model::http::Incomplete;
+use overhear_model::link::Evidence;
+use overhear_model::reason::Reason;
 use overhear_model::span::{Attempt, Mcp, ModelSpan, Role, RunEnd, RunSpan, Span, ToolSpan};
 
 use super::json::Any;
@@ -28,6 +30,7 @@ pub trait Fields {
     fn write(&self, out: &mut Attributes);
     /// Ignores a name that is not its own, and a value of the wrong type.
     fn read(&mut self, name: &str, value: &Any<'_>);
+    fn has(&self, name: &str) -> bool;
 }
 
 macro_rules! fields {
@@ -43,6 +46,10 @@ macro_rules! fields {
                     _ => {}
                 }
             }
+
+            fn has(&self, name: &str) -> bool {
+                matches!(name, $($name)|*)
+            }
         }
     )*};
 }
@@ -54,6 +61,7 @@ fields! {
         AGENT_VERSION => agent.version,
         "session.id" => session,
         ROLE => role,
+        "overhear.link.evidence" => evidence,
     }
     ModelSpan {
         REQUEST_MODEL => inference.request_model,
@@ -106,7 +114,10 @@ fields! {
         "overhear.tool.arguments.hash" => arguments_hash,
     }
     ToolSpan {
+        "overhear.tool.index" => index,
         "overhear.tool.result.bytes" => result_bytes,
+        "overhear.tool.same_results" => same_results,
+        "overhear.error.inferred" => error_inferred,
         "overhear.tool.unanswered" => unanswered,
         INFERRED => inferred,
     }
@@ -116,6 +127,9 @@ fields! {
     }
     RunSpan {
         CONVERSATION => conversation_id,
+        "overhear.agent.hash" => agent_hash,
+        "overhear.run.joined_late" => joined_late,
+        "overhear.run.unplaced_calls" => unplaced_calls,
         "overhear.run.model_calls" => model_calls,
         "overhear.run.tool_calls" => tool_calls,
         "overhear.run.tool_errors" => tool_errors,
@@ -130,6 +144,7 @@ fields! {
         "overhear.run.total.cost.usd" => total.cost_usd,
         RUN_END => end,
         "overhear.run.max_repeats" => max_repeats,
+        "overhear.run.stalled" => stalled,
     }
 }
 
@@ -212,7 +227,7 @@ field!(Duration: |d| d.as_secs_f64().write(), |v| Duration::try_from_secs_f64(v.
 field!(String: |s| (!s.is_empty()).then(|| short(s).into()), |v| v.text().map(str::to_owned));
 field!(Vec<String>: |s| list(s.iter().map(String::as_str)), |v| Some(v.texts().map(str::to_owned).collect()));
 field!(Hash: |h| Some(h.to_string().into()), |v| u128::from_str_radix(v.text()?, 16).ok().map(Hash));
-field!(Role, RunEnd, Incomplete, Transport, &'static str: |w| Some(w.word().into()), |v| {
+field!(Evidence, Role, RunEnd, Incomplete, Transport, &'static str: |w| Some(w.word().into()), |v| {
     Self::WORDS.iter().copied().find(|known| Some(known.word()) == v.text())
 });
 
@@ -252,6 +267,14 @@ impl Word for Role {
             Self::Gateway => "gateway",
             Self::Server => "server",
         }
+    }
+}
+
+impl Word for Evidence {
+    const WORDS: &[Self] = Self::ALL;
+
+    fn word(self) -> &'static str {
+        self.name()
     }
 }
 

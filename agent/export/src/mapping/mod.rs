@@ -4,6 +4,7 @@ pub(crate) mod decode;
 mod encode;
 mod fields;
 pub(crate) mod json;
+mod leaf;
 pub(crate) mod names;
 pub(crate) mod openinference;
 

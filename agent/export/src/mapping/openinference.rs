@@ -35,7 +35,7 @@ pub fn span(span: &Span, out: &mut Attributes) {
             out.whole(KIND, "AGENT");
             out.put("agent.name", &span.agent.name);
         }
-        SpanKind::Workflow { .. } => out.whole(KIND, "CHAIN"),
+        SpanKind::Leaf(_) | SpanKind::Workflow { .. } => out.whole(KIND, "CHAIN"),
     }
 }
 

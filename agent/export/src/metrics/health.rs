@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 use overhear_model::health::{Counter, Health};
-use overhear_model::reason::Reason;
+use overhear_model::reason::{Reason, Tally};
 use overhear_model::span::{Pending, PendingKind};
 use overhear_model::time::Time;
 
@@ -90,16 +90,14 @@ pub fn register(meter: &Meter, health: Arc<Health>, stats: Arc<Stats>, pending: 
         });
         counter.build();
     }
-    let ignored = meter
-        .u64_observable_counter("overhear.ignored")
-        .with_unit("{event}")
-        .with_description("Connections, exchanges and messages that were not read, or not read further");
-    let ignored = ignored.with_callback(move |observer| {
-        for (reason, count) in health.ignored.counts() {
-            observer.observe(count, &[KeyValue::new(REASON, reason.name())]);
-        }
+    let help = "Connections, exchanges and messages that were not read, or not read further";
+    by_reason(meter, "overhear.ignored", help, &health, |health| &health.ignored);
+    by_reason(meter, "overhear.joined", "Joins of a call, tool or run to another", &health, |health| {
+        &health.joined
     });
-    ignored.build();
+    by_reason(meter, "overhear.unjoined", "Joins that were hinted at but not made", &health, |health| {
+        &health.unjoined
+    });
     for (name, help, read) in OUTPUT_COUNTERS {
         let stats = stats.clone();
         let counter =
@@ -129,6 +127,23 @@ pub fn register(meter: &Meter, health: Arc<Health>, stats: Arc<Stats>, pending: 
     };
     gauge("overhear.pending", "{operation}", "Calls and tools that have not ended", |open| open.count);
     gauge("overhear.pending.age", "s", "Age of the oldest call or tool that has not ended", |open| open.age);
+}
+
+fn by_reason<R: Reason>(
+    meter: &Meter,
+    name: &'static str,
+    help: &'static str,
+    health: &Arc<Health>,
+    tally: fn(&Health) -> &Tally<R>,
+) {
+    let health = health.clone();
+    let counter = meter.u64_observable_counter(name).with_unit("{event}").with_description(help);
+    let counter = counter.with_callback(move |observer| {
+        for (reason, count) in tally(&health).counts() {
+            observer.observe(count, &[KeyValue::new(REASON, reason.name())]);
+        }
+    });
+    counter.build();
 }
 
 #[derive(Clone, Copy, Default)]

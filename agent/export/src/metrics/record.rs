@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use overhear_model::call::Operation;
 use overhear_model::http::Side;
-use overhear_model::span::{ModelSpan, Role, RunSpan, Span, SpanKind};
+use overhear_model::span::{Billing, ModelSpan, Role, RunSpan, Span, SpanKind};
 
 use super::instruments::Id;
 use super::labels::{Label, LabelSet};
@@ -32,28 +32,32 @@ impl Series {
         let set = self.values.with(LabelSet::default(), common);
         let duration = span.end.since(span.start);
         match &span.kind {
-            SpanKind::Model(model) => self.model(set, model, span.role, duration),
+            SpanKind::Model(model) => self.model(set, span, model),
             SpanKind::Tool(tool) => {
                 let labels = [(Label::Operation, Some(EXECUTE_TOOL)), (Label::Tool, Some(&*tool.call.name))];
                 let set = self.values.with(set, labels);
                 self.of(set).add(Id::ToolDuration, seconds(Some(duration)));
             }
             SpanKind::Run(run) => self.run(set, run, duration),
-            SpanKind::Workflow { .. } => {}
+            _ => {}
         }
     }
 
     fn run(&mut self, set: LabelSet, run: &RunSpan, duration: Duration) {
         let set = self.values.with(set, [(Label::Operation, Some(INVOKE_AGENT))]);
         let mut series = self.of(set);
-        series.add(Id::RunDuration, seconds(Some(duration)));
-        series.add(Id::RunCalls, number(Some(run.model_calls)));
-        series.add(Id::RunTools, number(Some(run.tool_calls)));
-        series.count(Id::Looping, usize::from(run.max_repeats >= RunSpan::LOOP_REPEATS));
+        // A histogram has no way to mark a lower bound.
+        if !run.joined_late {
+            series.add(Id::RunDuration, seconds(Some(duration)));
+            series.add(Id::RunCalls, number(Some(run.model_calls)));
+            series.add(Id::RunTools, number(Some(run.tool_calls)));
+        }
+        series.count(Id::Looping, usize::from(run.is_looping()));
         self.count_by(Id::Runs, set, Label::RunEnd, run.end.as_str());
     }
 
-    fn model(&mut self, set: LabelSet, model: &ModelSpan, role: Role, duration: Duration) {
+    fn model(&mut self, set: LabelSet, span: &Span, model: &ModelSpan) {
+        let (role, duration) = (span.role, span.end.since(span.start));
         let (inference, dialect) = (&model.inference, self.pages.dialect);
         let port = model.server.as_ref().and_then(|server| server.port).map(|port| port.to_string());
         let labels = [
@@ -72,6 +76,9 @@ impl Series {
         }
         if !model.duplicate {
             usage(&mut series, model, dialect);
+            let billing = model.billing(span.error.is_some());
+            series.count(Id::Unmetered, usize::from(billing == Billing::Unmetered));
+            series.count(Id::Unpriced, usize::from(billing == Billing::Unpriced));
         }
         series.count(Id::Retries, model.failed_attempts.len());
         // A gateway has two spans for a call. The outbound one counts it.
@@ -135,9 +142,6 @@ fn usage(series: &mut Recorder<'_>, model: &ModelSpan, dialect: Dialect) {
     series.add_with(Id::CacheTokens, read, (CACHE_TYPE, "read"));
     series.add_with(Id::CacheTokens, write, (CACHE_TYPE, "write"));
     series.add(Id::Cost, inference.cost.as_ref().map(|cost| cost.usd).filter(|usd| usd.is_finite()));
-    let metered = !inference.usage_missing && input.or(output).is_some();
-    series.count(Id::Unmetered, usize::from(inference.usage_missing));
-    series.count(Id::Unpriced, usize::from(metered && inference.cost.is_none()));
 }
 
 fn seconds(duration: Option<Duration>) -> Option<f64> {

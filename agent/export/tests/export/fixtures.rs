@@ -103,6 +103,7 @@ pub fn span(id: u64, kind: SpanKind) -> Span {
         parent: None,
         root: true,
         links: Vec::new(),
+        evidence: None,
         start,
         end: start + Duration::from_millis(1500),
         process: process("helpdesk"),
@@ -173,7 +174,7 @@ pub fn tool(id: u64, arguments: &str, result: &str) -> Span {
     )
 }
 
-/// One trace with every field that a span file keeps. Each piece of content has the word SECRET.
+/// One trace with every field that a span file of the first release keeps. Each piece of content has the word SECRET.
 pub fn whole_trace() -> Vec<Span> {
     let workflow =
         Span { parent: Some(SpanId(0xfeed)), ..span(1, SpanKind::Workflow { name: "triage".into() }) };
@@ -194,6 +195,7 @@ pub fn whole_trace() -> Vec<Span> {
         total: totals(6400),
         end: RunEnd::ProcessExit,
         max_repeats: 2,
+        ..RunSpan::default()
     };
     let agent = Agent { name: Some("triager".into()), version: Some("1.2".into()) };
     let run = Span { agent, session: Some("conv_1".into()), ..under(&workflow, run(2, totals)) };

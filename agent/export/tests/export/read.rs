@@ -3,8 +3,12 @@
 use std::io::{self, BufReader, Read};
 
 use overhear_export::{LineError, Problem, Settings, read_spans};
+use overhear_model::call::ToolCall;
 use overhear_model::content::MessagePart;
-use overhear_model::span::SpanKind;
+use overhear_model::hash::Hash;
+use overhear_model::leaf::{Leaf, Value};
+use overhear_model::link::Evidence;
+use overhear_model::span::{RunSpan, Span, SpanKind, ToolSpan};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
@@ -17,6 +21,40 @@ const FIRST_RELEASE: &str = include_str!("../stored/0.1.0.jsonl");
 #[test]
 fn a_file_of_the_first_release_opens() {
     assert_eq!(read(FIRST_RELEASE), whole_trace());
+}
+
+#[test]
+fn what_joins_infer_and_any_kind_of_leaf_are_read_back() {
+    let facts = RunSpan {
+        agent_hash: Some(Hash(7)),
+        joined_late: true,
+        unplaced_calls: Some(2),
+        stalled: true,
+        ..RunSpan::default()
+    };
+    let run = Span { evidence: Some(Evidence::Answer), ..run(1, facts) };
+    let call = ToolCall { name: "code".to_owned(), in_text: true, ..ToolCall::default() };
+    let tool =
+        ToolSpan { call, index: Some(0), same_results: Some(3), error_inferred: true, ..ToolSpan::default() };
+    let tool = under(&run, span(2, SpanKind::Tool(Box::new(tool))));
+    let attributes = [
+        ("db.system.name", Value::Text("redis".to_owned())),
+        ("db.rows", Value::Integer(3)),
+        ("db.load", Value::Number(0.5)),
+        ("db.cached", Value::Flag(false)),
+    ];
+    let attributes = attributes.map(|(name, value)| (name.to_owned(), value)).into();
+    let leaf = Leaf {
+        kind: "query".to_owned(),
+        name: "GET".to_owned(),
+        remote: true,
+        stands_alone: false,
+        attributes,
+    };
+    let leaf =
+        Span { error: Some("timeout".to_owned()), ..under(&tool, span(3, SpanKind::Leaf(Box::new(leaf)))) };
+    let spans = [run, tool, leaf];
+    assert_eq!(read(&written(Settings::default(), spans.clone())), spans);
 }
 
 #[test]

@@ -112,6 +112,7 @@ impl Api {
             request.at(list).items().for_each(|item| (self.item)(prompt, list, item));
         }
         (self.request)(prompt, request);
+        prompt.tool_choice(request);
     }
 }
 

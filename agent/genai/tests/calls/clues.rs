@@ -27,8 +27,8 @@ fn an_answer_is_known_when_it_comes_back() {
         assert_eq!(whole.clues.outputs, streamed.call().clues.outputs, "{url}");
         let [result] = &next.clues.results[..] else { panic!("{url}") };
         assert_eq!(
-            (result.turn, result.bytes, &*result.content.as_ref().unwrap().0),
-            (2, 5, "Sunny"),
+            (result.turn, result.outcome.bytes, &*result.outcome.content.as_ref().unwrap().0),
+            (2, Some(5), "Sunny"),
             "{url}"
         );
 
@@ -75,11 +75,15 @@ fn calls_without_unique_ids_differ_by_their_arguments() {
 }
 
 #[test]
-fn an_argument_is_known_as_a_sub_agents_first_message() {
-    let asked = samples::chat().whole.inference().tool_calls.remove(0);
-    assert_eq!(
-        asked.argument_texts,
-        history(json!([{"role": "user", "content": " Zürich\n"}])).clues.history[0].texts
+fn the_strings_and_quotations_among_arguments_are_kept_and_of_a_long_one_its_ends() {
+    let arguments = json!({"a": ["Zürich", 1], "b": "ask('what is the time'); it's late and it's dark", "c": "word ".repeat(1000)});
+    let calls = json!([{"function": {"name": "f", "arguments": arguments.to_string()}}]);
+    let asked =
+        post(CHAT, ask("m")).answer(json!({"choices": [{"message": {"tool_calls": calls}}]})).inference();
+    let texts: Vec<_> = asked.tool_calls[0].argument_texts.iter().map(|text| &*text.0).collect();
+    assert_eq!((texts[0], texts[2], texts.len()), ("Zürich", "what is the time", 5));
+    assert!(
+        texts[3..].iter().all(|end| end.len() < 1000 && end.split_whitespace().all(|word| word == "word"))
     );
 }
 
@@ -136,7 +140,11 @@ fn failed_results_are_flagged() {
         ),
     ];
     for (url, request) in cases {
-        assert!(refused(post(url, request)).clues.results[0].failed, "{url}");
+        assert_eq!(
+            refused(post(url, request)).clues.results[0].outcome.failure,
+            Some(Failure::Stated),
+            "{url}"
+        );
     }
 }
 

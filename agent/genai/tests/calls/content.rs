@@ -21,7 +21,11 @@ fn there_is_none_by_default_or_for_a_denied_process() {
     denied.connection = Arc::new(Connection { process, ..Connection::default() });
     for mut rig in [Rig::new(config()), denied] {
         for sample in samples::all() {
-            let call = format!("{:?}", rig.call(&sample.next));
+            let mut call = rig.call(&sample.next);
+            // Evidence for joins, which no span carries.
+            call.clues.answer = Text::default();
+            call.inference_mut().unwrap().tool_calls.iter_mut().for_each(|tool| tool.argument_texts.clear());
+            let call = format!("{call:?}").replace("answer: Text(0 bytes)", "");
             assert!(!call.contains("Text(") && call.contains("content: None"), "{call}");
         }
     }

@@ -1,5 +1,6 @@
 //! Drives `Genai` with the events that `wire` would yield.
 
+mod actions;
 mod apis;
 mod clues;
 mod content;

@@ -25,10 +25,7 @@ fn stdio(steps: impl IntoIterator<Item = Step>) -> Vec<Call> {
 }
 
 fn mcp(call: &Call) -> &McpCall {
-    match &call.kind {
-        CallKind::Mcp(mcp) => mcp,
-        CallKind::Model(_) => panic!("a model call"),
-    }
+    call.mcp().expect("an MCP call")
 }
 
 #[test]

@@ -90,10 +90,7 @@ pub fn usage(input: u64, output: u64) -> Usage {
 }
 
 pub fn model(call: &Call) -> &Inference {
-    match &call.kind {
-        CallKind::Model(inference) => inference,
-        CallKind::Mcp(_) => panic!("an MCP call"),
-    }
+    call.inference().expect("a model call")
 }
 
 /// Each tool call as `id name arguments`. Needs content capture.

@@ -53,6 +53,7 @@ fn span(trace: u128, root: bool, start: u64, end: u64) -> Span {
         parent: None,
         root,
         links: Vec::new(),
+        evidence: None,
         start: after(start),
         end: after(end),
         process: Arc::default(),

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use crate::call::{
-    Call, CallKind, Clues, Detail, Inference, McpCall, Parameters, Server, ToolCall, ToolResult, Turn,
+    Action, Call, CallKind, Clues, Detail, Inference, McpCall, Parameters, Server, ToolCall, ToolOutcome,
+    ToolResult, Turn, Wording,
 };
 use crate::content::{Content, Media, Message, MessagePart, Text, ToolDefinition};
 use crate::hash::Hash;
+use crate::leaf::{Leaf, Value};
 use crate::process::Agent;
+use crate::span::{Attempt, SpanContext};
+use crate::time::Time;
 
 pub trait HeapSize {
     /// The bytes that the value owns outside itself, with the allocator's overhead.
@@ -103,6 +107,9 @@ impl<A: HeapSize, B: HeapSize> HeapSize for (A, B) {
 heap_size! {
     Hash {}
     Detail {}
+    Time {}
+    SpanContext {}
+    Attempt { error }
     Agent { name, version }
     Server { address }
 
@@ -114,9 +121,13 @@ heap_size! {
     Parameters { encoding_formats }
     ToolCall { id, name, argument_texts, arguments, description }
     McpCall { tool, request_id, result }
-    Clues { history, outputs, results, previous_response, agent }
-    Turn { texts }
-    ToolResult { call_id, name, content }
+    Clues { history, outputs, results, wording, actions, answer, previous_response, agent }
+    Wording { reply, news }
+    Action { call }
+    Turn {}
+    ToolResult { call_id, name, outcome }
+    ToolOutcome { content }
+    Leaf { kind, name, attributes }
 
     Text { 0 }
     Content { system, input, output, tools, stop_sequences }
@@ -130,7 +141,14 @@ impl HeapSize for CallKind {
         match self {
             Self::Model(inference) => inference.heap_size(),
             Self::Mcp(call) => call.heap_size(),
+            Self::Leaf(leaf) => leaf.heap_size(),
         }
+    }
+}
+
+impl HeapSize for Value {
+    fn heap_size(&self) -> usize {
+        if let Self::Text(text) = self { text.heap_size() } else { 0 }
     }
 }
 

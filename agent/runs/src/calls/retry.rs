@@ -7,25 +7,25 @@ use foldhash::HashMap;
 use overhear_model::call::{Call, CallId};
 use overhear_model::hash::Hash;
 use overhear_model::http::Side;
+use overhear_model::memory::Budget;
 use overhear_model::span::TraceId;
 use overhear_model::time::Time;
 
-use super::twice::Outer;
-use super::{Flight, inference};
+use super::flight::Flight;
 use crate::Settings;
 use crate::index::{Index, Key, Pick};
+use crate::tenants::Scope;
 
 /// A program that polls a broken server would otherwise never get a span.
 const MAX_ATTEMPTS: usize = 32;
 
 pub struct Held {
-    flights: HashMap<u64, (Time, Flight)>,
-    index: Index,
-    deadlines: BTreeSet<(Time, u64)>,
+    flights: HashMap<CallId, (Time, Box<Flight>)>,
+    index: Index<CallId>,
+    deadlines: BTreeSet<(Time, CallId)>,
     wait: Duration,
     max_wait: Duration,
-    bytes: usize,
-    budget: usize,
+    budget: Budget,
 }
 
 /// What a held call can be found by.
@@ -39,14 +39,13 @@ enum Sign {
 }
 
 impl Held {
-    pub fn new(settings: &Settings, budget: usize) -> Self {
+    pub fn new(settings: &Settings, budget: Budget) -> Self {
         Self {
             flights: HashMap::default(),
-            index: Index::default(),
+            index: Index::new(&budget),
             deadlines: BTreeSet::new(),
             wait: settings.retry_wait,
             max_wait: settings.max_retry_wait,
-            bytes: 0,
             budget,
         }
     }
@@ -63,37 +62,37 @@ impl Held {
             _ => false,
         };
         // An attempt that was billed needs a span of its own for its tokens.
-        let billed = flight.billed.is_some() || inference(call)?.usage.input.is_some();
+        let billed = flight.below.billed.is_some() || call.inference()?.usage.input.is_some();
         // A server's attempts hang, one by one, under the client's span.
-        let served = call.side == Side::Server && flight.outer.is_some();
+        let served = call.side == Side::Server && flight.within().is_some();
         let wait = self.wait.saturating_add(call.clues.retry_after.unwrap_or_default()).min(self.max_wait);
         (retryable && !billed && !served && flight.failed_attempts.len() + 1 < MAX_ATTEMPTS)
             .then_some(call.end + wait)
     }
 
-    pub fn insert(&mut self, flight: Flight, deadline: Time) {
+    pub fn insert(&mut self, mut flight: Flight, deadline: Time) {
         let call = &flight.call;
-        let outer = flight.outer.map(|outer| outer.id);
+        let outer = flight.within().map(|within| within.outer);
         let next = call.clues.retry_count.map(|count| count.saturating_add(1));
         let keys = keys(call, outer, next).chain(outer.map(Sign::Within).map(Key::of));
-        self.index.set(call.id.0, call.connection.process.id, keys);
-        self.deadlines.insert((deadline, call.id.0));
-        self.bytes += flight.bytes();
-        self.flights.insert(call.id.0, (deadline, flight));
+        self.index.set(call.id, Scope::of(call).owner, keys);
+        self.deadlines.insert((deadline, call.id));
+        flight.charge_to(&self.budget);
+        self.flights.insert(flight.call.id, (deadline, Box::new(flight)));
     }
 
-    /// The failed attempt that `call` repeats.
-    pub fn take_retried(&mut self, call: &Call, outer: Option<Outer>) -> Option<Flight> {
+    /// The failed attempt that `call` repeats. `outer` is the view that it lies within.
+    pub fn take_retried(&mut self, call: &Call, outer: Option<CallId>) -> Option<Flight> {
         let clues = &call.clues;
         if self.flights.is_empty() || clues.retry_count == Some(0) {
             return None;
         }
-        let process = call.connection.process.id;
-        let keys = || keys(call, outer.map(|outer| outer.id), clues.retry_count);
-        let own = keys().find_map(|key| self.index.within(key, process).next());
+        let scope = Scope::of(call);
+        let keys = || keys(call, outer, clues.retry_count);
+        let own = keys().find_map(|key| self.index.in_process(key, scope.owner).next());
         // Headers that say so can mark a retry by another process, such as the next curl of a loop.
         let marked = clues.retry_count.is_some() || clues.invocation.is_some();
-        let id = own.or_else(|| match self.index.pick(keys().next().filter(|_| marked)?, process) {
+        let id = own.or_else(|| match self.index.pick(keys().next().filter(|_| marked)?, &scope) {
             Pick::One(id) => Some(id),
             Pick::None | Pick::Several(..) => None,
         })?;
@@ -101,30 +100,22 @@ impl Held {
     }
 
     pub fn take_within(&mut self, outer: CallId) -> Option<Flight> {
-        let id = self.index.all(Key::of(Sign::Within(outer))).next()?;
+        let id = self.index.anywhere(Key::of(Sign::Within(outer))).next()?;
         self.take_if(id, |_| true)
     }
 
+    /// One whose time is up, or that there is no room for.
     pub fn take_due(&mut self, now: Time) -> Option<Flight> {
-        self.take_if(self.deadlines.first()?.1, |deadline| deadline <= now)
+        let is_full = self.budget.is_exceeded();
+        self.take_if(self.deadlines.first()?.1, |deadline| deadline <= now || is_full)
     }
 
-    pub fn take_excess(&mut self) -> Option<Flight> {
-        let full = self.bytes > self.budget;
-        self.take_if(self.deadlines.first()?.1, |_| full)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    fn take_if(&mut self, id: u64, wanted: impl FnOnce(Time) -> bool) -> Option<Flight> {
+    fn take_if(&mut self, id: CallId, wanted: impl FnOnce(Time) -> bool) -> Option<Flight> {
         self.flights.get(&id).filter(|(deadline, _)| wanted(*deadline))?;
         let (deadline, flight) = self.flights.remove(&id)?;
         self.index.remove(id);
         self.deadlines.remove(&(deadline, id));
-        self.bytes -= flight.bytes();
-        Some(flight)
+        Some(*flight)
     }
 }
 

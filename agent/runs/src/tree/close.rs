@@ -1,43 +1,45 @@
-//! The ways in which a run ends.
+//! The ways in which tools and runs end.
 
 use overhear_model::call::Call;
 use overhear_model::process::ProcessId;
 use overhear_model::span::RunEnd;
 use overhear_model::time::Time;
 
-use super::run::State;
-use super::tool::Outcome;
-use super::{Owner, RunId, Tree};
+use super::Tree;
+use crate::ids::{Id, RunId, ToolId};
 use crate::index::Key;
+use crate::open::{Closing, Holder, Ledger, Parent, Phase, Run};
 
 impl Tree {
     pub fn process_exit(&mut self, process: ProcessId, time: Time) {
-        let ids: Vec<_> = self.owners.within(Key::of(Owner::Process), process).collect();
+        let ids: Vec<_> = self.open.holders.anywhere(Key::of(Holder::Process(process))).collect();
         for id in ids {
             self.doubt(id, RunEnd::ProcessExit, time);
         }
     }
 
     pub fn tick(&mut self, now: Time) {
-        let due: Vec<_> = self.deadlines.range(..=(now, RunId::MAX)).map(|&(_, id)| id).collect();
+        let due: Vec<_> = self.deadlines.range(..=(now, RunId::LAST)).map(|&(_, id)| id).collect();
         for id in due {
-            if self.has_working_sub_agent(id) {
-                self.set_deadline(id, Some(now + self.grace));
-            } else {
-                self.give_up(id, RunEnd::Timeout, None);
+            // A tool that seemed to carry only the answer may have been seen at work since.
+            let later = self.deadline(id).filter(|&deadline| deadline > now);
+            match later.or_else(|| self.has_working_sub_agent(id).then_some(now + self.grace)) {
+                Some(deadline) => self.set_deadline(id, Some(deadline)),
+                None => self.give_up(id, RunEnd::Timeout, None),
             }
         }
     }
 
-    /// Makes all fit beside `calls` bytes. Old sessions go first, then the runs nearest their deadlines.
-    pub fn evict(&mut self, calls: usize) {
-        let used =
-            |tree: &Self| calls + tree.bytes + tree.asks.bytes() + tree.owners.bytes() + tree.signs.bytes();
-        self.sessions.shrink_to(self.budget.saturating_sub(used(self)).max(self.budget / 16));
-        while used(self) + self.sessions.bytes() > self.budget
-            && let Some(&(_, id)) = self.deadlines.first()
-        {
-            self.health.runs_evicted.add(1);
+    /// Makes all fit the budget. Old sessions go first, then the runs nearest their deadlines.
+    pub fn evict(&mut self) {
+        while self.budget.is_exceeded() {
+            if self.open.sessions.bytes() > self.budget.limit() / 16 && self.open.sessions.forget_oldest() {
+                continue;
+            }
+            let Some(&(_, id)) = self.deadlines.first() else { return };
+            if !self.open.has_concluded(id) {
+                self.output.note_eviction();
+            }
             self.give_up(id, RunEnd::Evicted, None);
         }
     }
@@ -45,29 +47,30 @@ impl Tree {
     /// Every call must have ended.
     pub fn shutdown(&mut self, now: Time) {
         // Sub-agents are newer than their parents, and go first so that their tools can cover them.
-        let mut ids: Vec<_> = self.runs.keys().copied().collect();
+        let mut ids: Vec<_> = self.open.run_ids().collect();
         ids.sort_unstable();
         for id in ids.into_iter().rev() {
             self.give_up(id, RunEnd::Shutdown, Some(now));
         }
+        debug_assert!(self.open.is_empty() && self.strays.is_empty(), "something outlived its run");
+        debug_assert!(self.deadlines.is_empty() && self.steps_in_flight == 0, "a call outlived the shutdown");
         self.output.shutdown();
     }
 
     /// Closes a run that is over, or sets how long it waits.
     pub(super) fn review(&mut self, id: RunId) {
-        let Some(run) = self.runs.get(&id).filter(|run| run.busy == 0) else { return };
-        match run.state {
-            State::Open => self.set_deadline(id, Some(run.last + self.timeout)),
-            State::Doubtful(_, since) => self.set_deadline(id, Some(since + self.grace)),
-            State::Over(..) if self.is_resting(id) => {}
-            State::Over(end, time) => self.close(id, end, time),
-            State::Closed => {}
+        let Some(run) = self.open.run(id).filter(|run| run.is_idle()) else { return };
+        match run.phase() {
+            Phase::Working | Phase::Doubted { .. } => self.set_deadline(id, self.deadline(id)),
+            Phase::Ending { .. } if self.open.is_resumable(id) => {}
+            Phase::Ending { end, tools_until } => self.close(id, end, tools_until),
+            Phase::Closed(_) => {}
         }
     }
 
     pub(super) fn end_at(&mut self, id: RunId, end: RunEnd, time: Time) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.state != State::Closed) {
-            run.state = State::Over(end, Some(time));
+        if self.open.run(id).is_some_and(|run| !run.is_closed()) {
+            self.open.change_run(id, |run| run.set_phase(Phase::Ending { end, tools_until: Some(time) }));
             self.review(id);
         }
     }
@@ -75,83 +78,127 @@ impl Tree {
     /// A new user message came on the history of a run that waits for tools. It may be only a side call,
     /// such as for a title, so the run can still be answered.
     pub(super) fn interrupt(&mut self, id: RunId, by: &Call) {
-        if self.runs.get(&id).is_some_and(|run| run.busy == 0 && run.process.id == by.connection.process.id) {
+        let is_own = |run: &Run| run.is_idle() && run.heading().process.id == by.connection.process.id;
+        if self.open.run(id).is_some_and(is_own) {
             self.doubt(id, RunEnd::Interrupted, by.start);
         }
     }
 
-    /// Closes a sub-agent if it only waited for its tool to end.
+    /// Closes a sub-agent that has answered, since its tool will not call on it again.
     pub(super) fn dismiss(&mut self, id: RunId) {
-        if let Some(run) = self.runs.get(&id).filter(|run| run.busy == 0)
-            && let State::Over(end, time) = run.state
-        {
-            self.close(id, end, time);
+        let Some(run) = self.open.run(id).filter(|run| run.is_idle()) else { return };
+        if matches!(run.phase(), Phase::Ending { .. }) || self.open.has_concluded(id) {
+            self.give_up(id, RunEnd::Answered, None);
+        }
+    }
+
+    /// Emits a tool's span, or notes it on its run if nothing shows that it started.
+    pub(super) fn close_tool(&mut self, id: ToolId, closing: Closing) {
+        let sub_agents: Vec<_> = self.open.tool(id).into_iter().flat_map(|tool| tool.sub_agents()).collect();
+        sub_agents.into_iter().for_each(|(_, run)| self.dismiss(run));
+        let Some(tool) = self.open.take_tool(id) else { return };
+        if let Some(span) = self.open.change_run(tool.run(), |run| tool.close(run, closing)).flatten() {
+            self.output.push(span);
+        }
+    }
+
+    /// Tells a parent that a child of its has ended at `last`. `count` enters the child's totals.
+    pub(super) fn release(&mut self, parent: Parent, last: Time, count: impl FnOnce(&mut Ledger)) {
+        if let Some(tool) = parent.tool {
+            self.open.change_tool(tool, |tool| tool.release(last));
+        }
+        let released = self.open.change_run(parent.run, |run| {
+            run.release(last);
+            count(&mut run.ledger);
+        });
+        debug_assert!(released.is_some(), "a run waits for its children");
+    }
+
+    /// Emits a closed run that has no child left, and then each ancestor that waited only for it.
+    pub(super) fn emit(&mut self, mut id: RunId) {
+        while let Some(run) = self.open.take_finished_run(id) {
+            let parent = run.parent();
+            if let Some(parent) = parent {
+                self.release(parent, run.last(), |ledger| ledger.count_sub_agent(&run.ledger));
+            }
+            if let Some(span) = run.into_span() {
+                self.output.push(span);
+            }
+            let Some(parent) = parent else { return };
+            id = parent.run;
+        }
+    }
+
+    /// Enters the calls that started traces of their own while a run waited for its tools.
+    pub(super) fn count_strays(&mut self, id: RunId) {
+        if let calls @ 1.. = self.strays.unwatch(id) {
+            self.open.change_run(id, |run| run.ledger.count_unplaced(calls));
         }
     }
 
     pub(super) fn set_deadline(&mut self, id: RunId, deadline: Option<Time>) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        if let Some(old) = std::mem::replace(&mut run.deadline, deadline) {
+        let Some(old) = self.open.change_run(id, |run| std::mem::replace(&mut run.deadline, deadline)) else {
+            return;
+        };
+        if let Some(old) = old {
             self.deadlines.remove(&(old, id));
         }
         self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
     }
 
-    fn doubt(&mut self, id: RunId, end: RunEnd, time: Time) {
-        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.state == State::Open) {
-            run.state = State::Doubtful(end, time);
+    /// Until when an idle run waits for its next step.
+    fn deadline(&self, id: RunId) -> Option<Time> {
+        let run = self.open.run(id)?;
+        match run.phase() {
+            Phase::Working | Phase::Doubted { .. } if self.open.has_concluded(id) => {
+                Some(run.last() + self.grace)
+            }
+            Phase::Working => Some(run.last() + self.timeout),
+            Phase::Doubted { since, .. } => Some(since + self.grace),
+            Phase::Ending { .. } | Phase::Closed(_) => None,
+        }
+    }
+
+    fn doubt(&mut self, id: RunId, end: RunEnd, since: Time) {
+        if self.open.run(id).is_some_and(|run| run.phase() == Phase::Working) {
+            self.open.change_run(id, |run| run.set_phase(Phase::Doubted { end, since }));
             self.review(id);
         }
     }
 
     fn has_working_sub_agent(&self, id: RunId) -> bool {
-        let tools = self.runs.get(&id).into_iter().flat_map(|run| &run.tools);
-        let mut guests = tools.filter_map(|id| self.tools.get(id)).flat_map(|tool| &tool.guests);
-        guests.any(|&(_, guest)| self.runs.contains_key(&guest) && !self.is_resting(guest))
+        let mut sub_agents = self.open.tools_of(id).flat_map(|(_, tool)| tool.sub_agents());
+        sub_agents.any(|(_, run)| self.open.run(run).is_some() && !self.open.is_resumable(run))
     }
 
     /// Closes a run now, for the reason that it already has or else for this one.
     fn give_up(&mut self, id: RunId, end: RunEnd, time: Option<Time>) {
-        match self.runs.get(&id).map(|run| run.state) {
-            Some(State::Open) => self.close(id, end, time),
-            Some(State::Doubtful(end, time)) => self.close(id, end, Some(time)),
-            Some(State::Over(end, time)) => self.close(id, end, time),
-            Some(State::Closed) | None => {}
+        match self.open.run(id).map(Run::phase) {
+            Some(Phase::Ending { end, tools_until }) => self.close(id, end, tools_until),
+            Some(Phase::Closed(_)) | None => {}
+            Some(_) if self.open.has_concluded(id) => self.close(id, RunEnd::Answered, None),
+            Some(Phase::Working) => self.close(id, end, time),
+            Some(Phase::Doubted { end, since }) => self.close(id, end, Some(since)),
         }
     }
 
-    fn close(&mut self, id: RunId, end: RunEnd, time: Option<Time>) {
+    fn close(&mut self, id: RunId, end: RunEnd, tools_until: Option<Time>) {
         self.set_deadline(id, None);
-        self.asks.remove(id);
-        self.owners.remove(id);
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        for tool in std::mem::take(&mut run.tools) {
-            self.close_tool(tool, Outcome::Unanswered(time));
+        self.open.waiting.remove(id);
+        self.open.holders.remove(id);
+        // What came after the answer was not made by a tool.
+        if self.open.has_concluded(id) {
+            self.strays.unwatch(id);
         }
-        self.change(id, |run| (run.state, run.counts.end, run.record) = (State::Closed, end, None));
+        self.count_strays(id);
+        let tools: Vec<_> = self.open.tools_of(id).map(|(tool, _)| tool).collect();
+        for tool in tools {
+            self.close_tool(tool, Closing::Unanswered(tools_until));
+        }
+        self.open.change_run(id, |run| {
+            run.record = None;
+            run.set_phase(Phase::Closed(end));
+        });
         self.emit(id);
-    }
-
-    /// Emits a closed run that has no sub-agent left, and then each ancestor that waited only for it.
-    fn emit(&mut self, mut id: RunId) {
-        while self.runs.get(&id).is_some_and(|run| run.state == State::Closed && run.children == 0)
-            && let Some(run) = self.runs.remove(&id)
-        {
-            self.bytes -= run.measured;
-            let (parent, last, sums) = (run.parent, run.last, run.own.plus(run.descendants));
-            if run.named {
-                self.output.push(run.into_span());
-            }
-            let Some(parent) = parent else { return };
-            if let Some(tool) = parent.tool.and_then(|tool| self.tools.get_mut(&tool)) {
-                tool.last = tool.last.max(last);
-            }
-            if let Some(above) = self.runs.get_mut(&parent.run) {
-                above.children -= 1;
-                above.last = above.last.max(last);
-                above.descendants = above.descendants.plus(sums);
-            }
-            id = parent.run;
-        }
     }
 }

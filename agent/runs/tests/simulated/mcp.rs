@@ -1,7 +1,5 @@
 //! MCP calls.
 
-use std::sync::Arc;
-
 use crate::sim::*;
 use crate::twice::served;
 
@@ -14,11 +12,6 @@ pub fn stdio(name: &str, argument: &str, process: u64) -> Call {
 
 fn https(name: &str, argument: &str) -> Call {
     Call { side: Side::Client, connection: connection(1, Transport::Tls), ..stdio(name, argument, 1) }
-}
-
-fn with_process(mut call: Call, change: impl FnOnce(&mut Process)) -> Call {
-    change(Arc::make_mut(&mut Arc::make_mut(&mut call.connection).process));
-    call
 }
 
 #[test]

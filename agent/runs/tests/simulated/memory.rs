@@ -39,7 +39,8 @@ fn a_conversation_of_500_turns_keeps_a_few_hashes_a_turn() {
         chat.user(turn);
     });
     println!("bytes a turn: {grown:?}");
-    assert!(grown.iter().all(|&bytes| bytes < 640), "{grown:?}");
+    // The first call also makes the filter of words that were heard.
+    assert!(grown[1..].iter().all(|&bytes| bytes < 640), "{grown:?}");
 }
 
 #[test]

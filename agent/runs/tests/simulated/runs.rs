@@ -11,7 +11,7 @@ fn a_tool_lasts_from_the_response_to_the_next_request() {
     let first = sim.step(&mut chat, Reply::Tools(vec![tool("unique", "x", "1"), tool("unique", "y", "2")]));
     assert_eq!(sim.model_spans().len(), 1, "a model span does not wait for its run");
     assert_eq!(sim.runs.pending().iter().map(|open| &open.name).collect::<Vec<_>>(), ["x", "y"]);
-    chat.results[1].failed = true;
+    chat.results[1].outcome.failure = Some(Failure::Stated);
     let second = sim.step(&mut chat, text("Done"));
     assert_eq!(sim.tree(), "run:answered(a x y a)");
 
@@ -57,7 +57,8 @@ fn calls_without_ids_pair_by_name_and_order() {
         .result(&tool("made up", "y", ""))
         .result(&tool("", "x", ""))
         .result(&tool("", "x", ""));
-    (chat.results[2].failed, chat.results[2].name) = (true, None);
+    chat.results[2].outcome.failure = Some(Failure::Stated);
+    chat.results[2].name = None;
     sim.step(&mut chat, text("Done"));
     let failed: Vec<_> = sim.tool_spans().into_iter().filter(|(span, _)| span.error.is_some()).collect();
     assert_eq!(sim.tool_spans().len(), 3);
@@ -205,12 +206,13 @@ fn a_total_is_absent_when_an_answered_call_lacks_its_figure() {
     let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
     sim.step_with(&mut chat, ask("x", "1"), |inference| inference.cost = None);
     sim.step_with(&mut chat, ask("x", "2"), |inference| {
-        (inference.usage.output, inference.cost) = (None, None)
+        inference.usage.output = None;
+        inference.cost = None;
     });
     sim.step(&mut chat, Reply::Status(400));
     let (span, run) = sim.run_spans()[0];
     assert_eq!(run.own, Totals { input_tokens: Some(200), output_tokens: None, cost_usd: None });
-    assert_eq!((run.unmetered_calls, run.unpriced_calls, run.model_calls), (1, 2, 3));
+    assert_eq!((run.unmetered_calls, run.unpriced_calls, run.model_calls), (1, 1, 3));
     assert_eq!((run.end, span.error.as_deref()), (RunEnd::Error, Some("400")));
 }
 

@@ -30,6 +30,7 @@ fn a_session_survives_trimming_compaction_rewriting_and_branching() {
     sim.step(chat.user("Two"), text("2"));
     sim.step(branch.user("Two, edited"), text("2b"));
     chat.turns.drain(..2);
+    chat.texts.drain(..2);
     sim.step_with(chat.user("Three"), text("A long answer"), |inference| inference.usage.output = Some(50));
     chat.turns.splice(..3, Chat::new("a", "A summary").turns);
     sim.step(chat.user("Four"), text("Action: search"));
@@ -44,7 +45,7 @@ fn a_short_answer_or_a_repeated_request_joins_nothing() {
     sim.step(&mut Chat::without_tools("a", "Good film"), text("positive"));
     sim.step(&mut Chat::without_tools("a", "Good film"), text("positive"));
     let mut shots = Chat::without_tools("a", "An example");
-    shots.turns.push(Turn { author: Author::Assistant, hash: hash("positive"), texts: vec![] });
+    shots.assistant("positive");
     sim.step(shots.user("Bad film"), text("negative"));
     assert_eq!(sessions(&sim), [0, 1, 2]);
 }

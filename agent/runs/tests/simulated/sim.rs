@@ -3,15 +3,17 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use overhear_model::call::*;
 pub use overhear_model::chunk::{Addresses, Connection, Transport};
+pub use overhear_model::content::Text;
 use overhear_model::hash::Hash;
 use overhear_model::health::Health;
 pub use overhear_model::http::Side;
 use overhear_model::limits::Limits;
-pub use overhear_model::process::{Process, ProcessId};
+pub use overhear_model::link::{Evidence, Unjoined};
+pub use overhear_model::process::{Birth, Process, ProcessId, Service};
 pub use overhear_model::span::*;
 use overhear_model::time::Time;
 use overhear_runs::{Config, Runs, Settings};
@@ -24,6 +26,8 @@ pub struct Sim {
     pub health: Arc<Health>,
     pub now: Time,
     pub spans: Vec<Span>,
+    /// Spent on events, for the benchmark.
+    pub time: Duration,
     serial: u64,
 }
 
@@ -32,6 +36,10 @@ pub struct Sim {
 pub struct Chat {
     pub name: String,
     pub process: u64,
+    /// Its process's service.
+    pub service: &'static str,
+    /// The text of each turn.
+    pub texts: Vec<String>,
     pub offers_tools: bool,
     pub turns: Vec<Turn>,
     pub results: Vec<ToolResult>,
@@ -44,6 +52,8 @@ pub enum Reply {
     Text(String),
     /// Each with one string as its arguments.
     Tools(Vec<ToolCall>),
+    /// A tool call in the text, which is its name and argument.
+    Action(Action),
     Status(u16),
     Cancelled,
 }
@@ -62,7 +72,7 @@ pub fn tool(id: &str, name: &str, argument: &str) -> ToolCall {
         id: (!id.is_empty()).then(|| id.to_owned()),
         name: name.to_owned(),
         arguments_hash: Some(hash(&format!("[{argument}]"))),
-        argument_texts: vec![hash(argument)],
+        argument_texts: vec![Text(argument.to_owned())],
         ..ToolCall::default()
     }
 }
@@ -72,18 +82,44 @@ pub fn ask(name: &str, argument: &str) -> Reply {
     Reply::Tools(vec![tool("unique", name, argument)])
 }
 
+/// As `ask`, in the response's text.
+pub fn act(name: &str, argument: &str) -> Reply {
+    Reply::Action(Action {
+        call: ToolCall { in_text: true, ..tool("", name, argument) },
+        ..Action::default()
+    })
+}
+
 pub fn theirs(span: u64) -> Option<SpanContext> {
     Some(SpanContext { trace: THEIRS, span: SpanId(span) })
 }
 
 pub fn connection(process: u64, transport: Transport) -> Arc<Connection> {
-    let process = Process { id: ProcessId(process), pid: Some(process as u32), ..Process::default() };
+    connection_of("app", process, transport)
+}
+
+/// A process descends from the one whose number is its own without the last digit.
+pub fn connection_of(service: &str, process: u64, transport: Transport) -> Arc<Connection> {
+    let numbers =
+        std::iter::successors(Some(process as u32), |pid| Some(pid / 10).filter(|&parent| parent > 0));
+    let process = Process {
+        id: ProcessId(process),
+        pid: Some(process as u32),
+        lineage: numbers.map(|pid| Birth { pid, tick: 0 }).collect(),
+        executable: Some("python".to_owned()),
+        service: Arc::new(Service { name: service.to_owned(), ..Service::default() }),
+        ..Process::default()
+    };
     Arc::new(Connection { transport, process: Arc::new(process), ..Connection::default() })
 }
 
+pub fn with_process(mut call: Call, change: impl FnOnce(&mut Process)) -> Call {
+    change(Arc::make_mut(&mut Arc::make_mut(&mut call.connection).process));
+    call
+}
+
 pub fn inference(call: &mut Call) -> &mut Inference {
-    let CallKind::Model(inference) = &mut call.kind else { panic!("not a model call") };
-    inference
+    call.inference_mut().expect("a model call")
 }
 
 pub fn call(connection: Arc<Connection>, clues: Clues, kind: CallKind) -> Call {
@@ -106,7 +142,16 @@ pub fn call(connection: Arc<Connection>, clues: Clues, kind: CallKind) -> Call {
 impl Chat {
     pub fn new(name: &str, message: &str) -> Self {
         let (name, clues) = (name.to_owned(), Clues::default());
-        let mut chat = Self { name, process: 1, offers_tools: true, turns: vec![], results: vec![], clues };
+        let mut chat = Self {
+            name,
+            process: 1,
+            service: "app",
+            texts: vec![],
+            offers_tools: true,
+            turns: vec![],
+            results: vec![],
+            clues,
+        };
         chat.user(message);
         chat
     }
@@ -115,28 +160,48 @@ impl Chat {
         Self { offers_tools: false, ..Self::new(name, message) }
     }
 
+    /// An agent whose prompt teaches it to call tools in its text.
+    pub fn acting(name: &str, message: &str) -> Self {
+        let mut chat = Self::without_tools(name, message);
+        chat.clues.teaches_actions = true;
+        chat
+    }
+
     pub fn user(&mut self, message: &str) -> &mut Self {
-        self.turns.push(Turn { author: Author::User, hash: hash(message), texts: vec![hash(message)] });
+        self.turn(Author::User, hash(message), message)
+    }
+
+    pub fn assistant(&mut self, message: &str) -> &mut Self {
+        self.turn(Author::Assistant, hash(message), message)
+    }
+
+    pub fn turn(&mut self, author: Author, hash: Hash, text: &str) -> &mut Self {
+        self.texts.resize(self.turns.len(), String::new());
+        self.texts.push(text.to_owned());
+        self.turns.push(Turn { author, hash, text: (author == Author::User).then_some(hash) });
         self
+    }
+
+    /// Takes the last `turns` off, and gives the text of the first of them.
+    pub fn rewind(&mut self, turns: usize) -> String {
+        self.turns.truncate(self.turns.len() - turns);
+        self.results.retain(|result| result.turn < self.turns.len());
+        self.texts[self.turns.len()].clone()
     }
 
     pub fn result(&mut self, call: &ToolCall) -> &mut Self {
         let (call_id, name) = (call.id.clone(), Some(call.name.clone()));
-        self.results.push(ToolResult {
-            turn: self.turns.len(),
-            call_id,
-            name,
-            bytes: 2,
-            ..ToolResult::default()
-        });
-        self.turns.push(Turn { author: Author::Tool, hash: hash("ok"), texts: vec![] });
-        self
+        let outcome = ToolOutcome { bytes: Some(2), ..ToolOutcome::default() };
+        self.results.push(ToolResult { turn: self.turns.len(), call_id, name, outcome });
+        self.turn(Author::Tool, hash("ok"), "")
     }
 
-    /// Adds a response to the history, and the results of its tools.
+    /// Adds a response to the history, and the results of the tools that it calls through the API.
     pub fn hear(&mut self, finished: &mut Call) {
-        let said = finished.clues.outputs.iter();
-        self.turns.extend(said.map(|&hash| Turn { author: Author::Assistant, hash, texts: vec![] }));
+        let acted = finished.clues.actions.first().map(|action| written(&action.call));
+        for &hash in &finished.clues.outputs {
+            self.turn(Author::Assistant, hash, acted.as_ref().unwrap_or(&finished.clues.answer.0));
+        }
         for call in &inference(finished).tool_calls {
             self.result(call);
         }
@@ -151,7 +216,19 @@ impl Chat {
     }
 
     pub fn call(&self) -> Call {
+        let reply = self.turns.iter().rposition(|turn| turn.author == Author::Assistant);
+        let news = (reply.map_or(0, |at| at + 1)..self.turns.len())
+            .filter(|&at| self.turns[at].author == Author::User);
+        let news = Text(news.map(|at| &*self.texts[at]).collect::<Vec<_>>().join("\n"));
+        let reply = Text(reply.map(|at| self.texts[at].clone()).unwrap_or_default());
         let clues = Clues {
+            wording: Some(Box::new(Wording {
+                reply_acts: reply.0.starts_with("Action:"),
+                reply,
+                news,
+                cut: false,
+            })),
+            agent_hash: Some(hash(&self.name)),
             history: self.turns.as_slice().into(),
             results: self.results.as_slice().into(),
             offers_tools: self.offers_tools,
@@ -169,8 +246,16 @@ impl Chat {
             tools_hash: self.offers_tools.then(|| hash(&self.name)),
             ..Inference::default()
         };
-        call(connection(self.process, Transport::Tls), clues, CallKind::Model(Box::new(inference)))
+        call(
+            connection_of(self.service, self.process, Transport::Tls),
+            clues,
+            CallKind::Model(Box::new(inference)),
+        )
     }
+}
+
+fn written(action: &ToolCall) -> String {
+    format!("Action: {}\nAction Input: {}", action.name, action.argument_texts[0].0)
 }
 
 impl Sim {
@@ -186,13 +271,14 @@ impl Sim {
             health,
             now: Time(0),
             spans: vec![],
+            time: Duration::ZERO,
             serial: 0,
         }
     }
 
     pub fn request(&mut self, mut call: Call) -> Call {
         self.serial += 1;
-        (call.id, call.start, call.end) = (CallId(self.serial), self.advance(), self.now);
+        call = Call { id: CallId(self.serial), start: self.advance(), end: self.now, ..call };
         self.event(CallEvent::Requested(Box::new(call.clone())));
         call
     }
@@ -201,7 +287,14 @@ impl Sim {
     pub fn answered(&self, mut call: Call, reply: &Reply) -> Call {
         let serial = call.id.0;
         let (output, tool_calls) = match reply {
-            Reply::Text(text) => (hash(text), vec![]),
+            Reply::Text(text) => {
+                call.clues.answer = Text(text.clone());
+                (hash(text), vec![])
+            }
+            Reply::Action(action) => {
+                call.clues.actions = vec![action.clone()];
+                (hash(&written(&action.call)), vec![])
+            }
             Reply::Tools(calls) => {
                 let mut calls = calls.clone();
                 let unique =
@@ -214,7 +307,8 @@ impl Sim {
             }
             Reply::Cancelled => return Call { error: Some("cancelled".to_owned()), ..call },
         };
-        (call.status, call.clues.outputs) = (Some(200), vec![output]);
+        call.status = Some(200);
+        call.clues.outputs = vec![output];
         let inference = inference(&mut call);
         inference.response_id = Some(format!("response {serial}"));
         inference.usage = Usage { input: Some(100), output: Some(10), ..Usage::default() };
@@ -248,7 +342,9 @@ impl Sim {
     }
 
     pub fn event(&mut self, event: CallEvent) {
+        let start = Instant::now();
         self.runs.event(event);
+        self.time += start.elapsed();
         self.drain();
     }
 
@@ -278,6 +374,9 @@ impl Sim {
             assert_eq!(parent.is_some_and(|parent| known.contains(&parent)), !span.root, "{span:#?}");
             assert!(!span.root || parent.is_none_or(|parent| parent.trace == THEIRS), "{span:#?}");
             assert!(span.start <= span.end);
+            let asked = span.model().into_iter().flat_map(|model| &model.inference.tool_calls);
+            let mut calls = asked.chain(span.tool().map(|tool| &tool.call));
+            assert!(calls.all(|call| call.argument_texts.is_empty()), "a span carries evidence's text");
         }
         self
     }
@@ -288,15 +387,15 @@ impl Sim {
     }
 
     pub fn run_spans(&self) -> Vec<(&Span, &RunSpan)> {
-        self.sorted(|kind| if let SpanKind::Run(run) = kind { Some(&**run) } else { None })
+        self.sorted(Span::run)
     }
 
     pub fn tool_spans(&self) -> Vec<(&Span, &ToolSpan)> {
-        self.sorted(|kind| if let SpanKind::Tool(tool) = kind { Some(&**tool) } else { None })
+        self.sorted(Span::tool)
     }
 
     pub fn model_spans(&self) -> Vec<(&Span, &ModelSpan)> {
-        self.sorted(|kind| if let SpanKind::Model(model) = kind { Some(&**model) } else { None })
+        self.sorted(Span::model)
     }
 
     /// Input tokens as an exporter sums them.
@@ -305,9 +404,8 @@ impl Sim {
         counted.filter_map(|(_, model)| model.inference.usage.input).sum()
     }
 
-    fn sorted<T>(&self, pick: impl Fn(&SpanKind) -> Option<&T>) -> Vec<(&Span, &T)> {
-        let mut found: Vec<_> =
-            self.spans.iter().filter_map(|span| Some((span, pick(&span.kind)?))).collect();
+    fn sorted<T>(&self, pick: impl Fn(&Span) -> Option<&T>) -> Vec<(&Span, &T)> {
+        let mut found: Vec<_> = self.spans.iter().filter_map(|span| Some((span, pick(span)?))).collect();
         found.sort_by_key(|(span, _)| span.start);
         found
     }
@@ -326,6 +424,7 @@ impl Sim {
                     write!(line, " {}{}", tool.call.name, if tool.unanswered { "?" } else { "" })
                 }
                 SpanKind::Run(run) => write!(line, " run:{}", run.end.as_str()),
+                SpanKind::Leaf(leaf) => write!(line, " {}", leaf.name),
                 SpanKind::Workflow { name } => write!(line, " {name}"),
             };
             let children = self.level(Some(span.context.span));

@@ -2,6 +2,9 @@
 
 use crate::sim::*;
 
+const TASK: &str = "Sum up the history of Trondheim";
+const QUESTION: &str = "Will it rain in Trondheim tomorrow?";
+
 #[test]
 fn totals_stand_with_and_without_sub_agents() {
     let mut sim = Sim::new();
@@ -11,9 +14,9 @@ fn totals_stand_with_and_without_sub_agents() {
             inference.cost.as_mut().unwrap().usd = input as f64 * 2e-6 + 500.0 * 10e-6;
         });
     };
-    let (mut lead, mut sub) = (Chat::new("lead", "Why?"), Chat::without_tools("sub", "Find out"));
+    let (mut lead, mut sub) = (Chat::new("lead", "Why?"), Chat::without_tools("sub", TASK));
     step(&mut lead, ask("search", "q"), 3200);
-    step(&mut lead, ask("research", "Find out"), 4200);
+    step(&mut lead, ask("research", TASK), 4200);
     step(&mut sub, text("A draft"), 2000);
     step(sub.user("Check it"), text("Checked"), 3000);
     step(&mut lead, text("Because"), 5200);
@@ -26,10 +29,10 @@ fn totals_stand_with_and_without_sub_agents() {
 
 #[test]
 fn an_exit_inside_a_sub_agent_leaves_a_whole_tree() {
-    let (mut sim, mut sub) = (Sim::new(), Chat::new("sub", "Task"));
+    let (mut sim, mut sub) = (Sim::new(), Chat::new("sub", TASK));
     sim.step(
         &mut Chat::new("lead", "Hi"),
-        Reply::Tools(vec![tool("unique", "task", "Task"), tool("unique", "y", "")]),
+        Reply::Tools(vec![tool("unique", "task", TASK), tool("unique", "y", "")]),
     );
     sim.step(&mut sub, ask("x", "1"));
     sim.step(&mut sub, Reply::Cancelled);
@@ -44,9 +47,9 @@ fn an_exit_inside_a_sub_agent_leaves_a_whole_tree() {
 #[test]
 fn another_user_with_the_same_question_is_no_sub_agent() {
     let mut sim = Sim::new();
-    sim.step(&mut Chat::new("a", "Weather?"), ask("search", "Weather?"));
-    sim.step(&mut Chat::new("a", "Weather?"), text("Sunny"));
-    sim.step(&mut Chat::new("b", "Weather?"), text("Sunny"));
+    sim.step(&mut Chat::new("a", QUESTION), ask("search", QUESTION));
+    sim.step(&mut Chat::new("a", QUESTION), text("Sunny"));
+    sim.step(&mut Chat::new("b", QUESTION), text("Sunny"));
     assert_eq!(sim.shutdown().tree(), "run:shutdown(a search?(run:answered(b))) run:answered(a)");
 }
 
@@ -54,26 +57,27 @@ fn another_user_with_the_same_question_is_no_sub_agent() {
 fn an_argument_of_two_runs_joins_neither_until_one_has_its_sub_agent() {
     let mut sim = Sim::new();
     for name in ["a", "b"] {
-        sim.step(&mut Chat::new(name, name), ask("task", "Task"));
-        sim.step(&mut Chat::new("sub", "Task"), text("Done"));
+        sim.step(&mut Chat::new(name, name), ask("task", TASK));
+        sim.step(&mut Chat::new("sub", TASK), text("Done"));
     }
     for name in ["c", "d"] {
-        sim.step(&mut Chat::new(name, name), ask("task", "Task"));
+        sim.step(&mut Chat::new(name, name), ask("task", TASK));
     }
-    sim.step(&mut Chat::new("sub", "Task"), text("Done"));
+    sim.step(&mut Chat::new("sub", TASK), text("Done"));
     let with = |name| format!("run:shutdown({name} task?(run:answered(sub)))");
     let tree = format!("{} {} run:shutdown(c) run:shutdown(d) run:answered(sub)", with("a"), with("b"));
     assert_eq!(sim.shutdown().tree(), tree);
 }
 
 #[test]
-fn parallel_tools_with_one_argument_get_a_sub_agent_each() {
+fn the_sub_agents_of_parallel_tools_with_one_argument_hang_under_their_run() {
     let (mut sim, mut lead) = (Sim::new(), Chat::new("lead", "Translate"));
-    sim.step(&mut lead, Reply::Tools(vec![tool("unique", "fr", "Hello"), tool("unique", "es", "Hello")]));
-    sim.step(&mut Chat::without_tools("french", "Hello"), text("Bonjour"));
-    sim.step(&mut Chat::without_tools("spanish", "Hello"), text("Hola"));
+    sim.step(&mut lead, Reply::Tools(vec![tool("unique", "fr", TASK), tool("unique", "es", TASK)]));
+    sim.step(&mut Chat::without_tools("french", TASK), text("Bonjour"));
+    sim.step(&mut Chat::without_tools("spanish", TASK), text("Hola"));
     sim.step(&mut lead, text("Done"));
-    assert_eq!(sim.tree(), "run:answered(lead fr(run:answered(french)) es(run:answered(spanish)) lead)");
+    assert_eq!(sim.tree(), "run:answered(lead fr es run:answered(french) run:answered(spanish) lead)");
+    assert_eq!(sim.run_spans()[0].1.total.input_tokens, Some(400));
 }
 
 #[test]
@@ -81,7 +85,7 @@ fn headers_name_the_parent_which_waits_for_a_background_sub_agent() {
     let (mut sim, mut lead, mut sub) = (Sim::new(), Chat::new("lead", "Hi"), Chat::new("sub", "Reworded"));
     lead.clues.agent_id = Some(hash("lead"));
     (sub.clues.agent_id, sub.clues.parent_agent_id) = (Some(hash("sub")), Some(hash("lead")));
-    sim.step(&mut lead, ask("task", "Task"));
+    sim.step(&mut lead, ask("task", TASK));
     sim.step(&mut sub, ask("x", "1"));
     let last = sim.request(lead.call());
     let mut late = Chat {
@@ -100,10 +104,10 @@ fn headers_name_the_parent_which_waits_for_a_background_sub_agent() {
 fn a_fork_of_the_history_does_not_answer_its_parent() {
     let (mut sim, mut lead) = (Sim::new(), Chat::new("lead", "Hi"));
     lead.clues.agent_id = Some(hash("lead"));
-    sim.step(&mut lead, ask("fork", "Task"));
+    sim.step(&mut lead, ask("fork", TASK));
     let mut fork = Chat { name: "fork".to_owned(), ..lead.clone() };
     (fork.clues.agent_id, fork.clues.parent_agent_id) = (Some(hash("fork")), Some(hash("lead")));
-    sim.step(fork.user("Task"), text("Done"));
+    sim.step(fork.user(TASK), text("Done"));
     sim.step(&mut lead, text("Done"));
     assert_eq!(sim.tree(), "run:answered(lead fork(run:answered(fork)) lead)");
 }
@@ -111,9 +115,9 @@ fn a_fork_of_the_history_does_not_answer_its_parent() {
 #[test]
 fn a_run_outlives_its_process_while_its_sub_agent_works() {
     let (mut sim, mut lead) = (Sim::new(), Chat::new("lead", "Hi"));
-    sim.step(&mut lead, ask("task", "Task"));
+    sim.step(&mut lead, ask("task", TASK));
     sim.exit(1);
-    let call = sim.request(Chat { process: 2, ..Chat::new("sub", "Task") }.call());
+    let call = sim.request(Chat { process: 2, ..Chat::new("sub", TASK) }.call());
     sim.wait(300);
     sim.finish(call, &text("Done"));
     sim.step(&mut Chat { process: 3, ..lead }, text("Done"));

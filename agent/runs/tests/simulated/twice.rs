@@ -21,7 +21,7 @@ fn roles(sim: &Sim) -> Vec<(Role, bool)> {
     sim.model_spans().iter().map(|(span, model)| (span.role, model.duplicate)).collect()
 }
 
-fn on_socket(mut call: Call, local: u16, remote: u16) -> Call {
+pub fn on_socket(mut call: Call, local: u16, remote: u16) -> Call {
     let address = |port| ([127, 0, 0, 1], port).into();
     let connection = Arc::make_mut(&mut call.connection);
     connection.transport = Transport::Tcp;
@@ -30,7 +30,7 @@ fn on_socket(mut call: Call, local: u16, remote: u16) -> Call {
 }
 
 /// Ends the views of one call with the same response, the innermost first.
-fn finish_all(sim: &mut Sim, views: &[Call], reply: &Reply) -> Call {
+pub fn finish_all(sim: &mut Sim, views: &[Call], reply: &Reply) -> Call {
     let ended = views.iter().rev().map(|view| {
         let call = sim.answered(Call { id: views[0].id, ..view.clone() }, reply);
         sim.end(Call { id: view.id, ..call })

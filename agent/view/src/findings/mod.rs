@@ -2,7 +2,7 @@
 
 mod cache;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use overhear_model::span::RunSpan;
 use serde::Serialize;
@@ -185,10 +185,27 @@ fn tool_loops(run_at: usize, run: &Run, steps: &[Placed]) -> Vec<Finding> {
             findings.push(finding(first.label(), repeats, same.iter().map(|&(at, _)| at).collect()));
         }
     }
+    let repeated: BTreeSet<_> = findings.iter().flat_map(|finding| &finding.spans).copied().collect();
+    for calls in groups(steps.iter().copied(), |node| node.tool().map(|_| &node.name)) {
+        findings.extend(stall(&calls).filter(|stall| !stall.spans.iter().all(|at| repeated.contains(at))));
+    }
     if findings.is_empty() && run.max_repeats >= RunSpan::LOOP_REPEATS {
         findings.push(finding("One tool", run.max_repeats, vec![run_at]));
     }
     findings
+}
+
+/// The longest row of one tool's `calls` that gave one result, whatever their arguments.
+fn stall(calls: &[Placed]) -> Option<Finding> {
+    let stalls = calls.iter().enumerate().filter_map(|(at, (_, node))| Some((node.tool()?.stalled_for?, at)));
+    let (steps, last) = stalls.max()?;
+    let (_, node) = calls[last];
+    let what = if node.error.is_some() { "failed in the same way" } else { "gave the same result" };
+    Some(Finding {
+        fault: Fault::ToolLoop,
+        message: format!("{} {what} {} times in a row.", node.label(), count(steps.into())),
+        spans: calls[(last + 1).saturating_sub(steps as usize)..=last].iter().map(|&(at, _)| at).collect(),
+    })
 }
 
 fn context_jumps(steps: &[Placed]) -> Vec<Finding> {

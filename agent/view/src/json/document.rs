@@ -221,6 +221,12 @@ impl Serialize for SpanJson<'_> {
             Kind::Run(run) => {
                 map.serialize_entry("kind", "run")?;
                 known(map, "end", run.end.map(|end| end.as_str()))?;
+                known(map, "joined_late", run.joined_late.then_some(true))?;
+                known(map, "unplaced_calls", run.unplaced_calls)?;
+            }
+            Kind::Leaf(kind) => {
+                map.serialize_entry("kind", "leaf")?;
+                map.serialize_entry("operation", kind)?;
             }
             Kind::Workflow => map.serialize_entry("kind", "workflow")?,
         }

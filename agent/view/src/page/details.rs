@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use foldhash::HashMap;
 use overhear_model::content::{Content, Text};
+use overhear_model::reason::Reason;
 use overhear_model::span::{ModelSpan, RunSpan, Span, SpanContext, SpanKind, ToolSpan};
 use serde::Serialize;
 
@@ -50,6 +51,9 @@ impl Details {
             SpanKind::Model(model) => writer.model(model, span),
             SpanKind::Tool(tool) => writer.tool(tool),
             SpanKind::Run(run) => writer.run(run),
+            SpanKind::Leaf(leaf) => {
+                leaf.attributes.iter().for_each(|(name, value)| writer.fact(name, Some(value)))
+            }
             SpanKind::Workflow { .. } => {}
         }
         writer.origin(span);
@@ -130,6 +134,8 @@ impl Writer<'_> {
     fn tool(&mut self, tool: &ToolSpan) {
         self.fact("Call id", tool.call.id.as_ref());
         self.fact("MCP request id", tool.mcp.as_ref().map(|mcp| &mcp.request_id));
+        self.fact("Called", tool.call.in_text.then_some("in the response's text"));
+        self.fact("Failure", tool.error_inferred.then_some("read from the result's text"));
         self.fact("Arguments hash", tool.call.arguments_hash);
         let texts = [
             ("Arguments", &tool.call.arguments),
@@ -145,6 +151,9 @@ impl Writer<'_> {
         for (label, calls) in [("Own model calls", run.model_calls), ("Own tool calls", run.tool_calls)] {
             self.fact(label, (calls > 0).then(|| count(calls)));
         }
+        self.fact("Joined late", run.joined_late.then_some("its first calls were not seen"));
+        self.fact("Calls that it may lack", run.unplaced_calls.map(count));
+        self.fact("Agent hash", run.agent_hash);
         self.list("Never answered", run.unanswered.iter().map(|(_, tool)| &tool.name));
         self.fact("Conversation", run.conversation_id.as_ref());
     }
@@ -154,6 +163,7 @@ impl Writer<'_> {
         self.fact("Agent", span.agent.name.as_ref());
         self.fact("Agent version", span.agent.version.as_ref());
         self.fact("Session", span.session.as_ref());
+        self.fact("Joined by", span.evidence.map(Reason::name));
         self.list("Linked spans", span.links.iter().map(|link| span_id(link.span)));
         self.fact("Service", Some(&process.service.name));
         self.fact("Executable", process.executable.as_ref());

@@ -31,6 +31,7 @@ fn run(trace: u128, id: u64) -> Span {
         parent: None,
         root: true,
         links: Vec::new(),
+        evidence: None,
         start: Time(id),
         end: Time(id + 1),
         process: Arc::default(),

@@ -126,6 +126,7 @@ impl Row {
         let (name_style, bar_style, style) = match node.kind {
             Kind::Call(_) => (PLAIN, MODEL, PLAIN),
             Kind::Tool(_) => (TOOL, TOOL, PLAIN),
+            Kind::Leaf(_) => (PLAIN, TOOL, PLAIN),
             Kind::Run(_) | Kind::Workflow => (BOLD, DIM, BOLD),
         };
         let kind = match &node.kind {
@@ -188,8 +189,13 @@ fn outcome(node: &Node) -> Line {
             words.extend(
                 run.end.filter(|_| node.error.is_none()).map(|end| (style(end), end.as_str().to_owned())),
             );
+            words.extend(run.joined_late.then(|| (WARNING, "joined late".to_owned())));
+            words.extend(
+                run.unplaced_calls.map(|calls| (DIM, format!("may lack {}", counted(calls, "call")))),
+            );
             words.extend(run.unanswered.iter().map(|(name, _)| (WARNING, format!("{name} unanswered"))));
         }
+        Kind::Leaf(kind) => words.push((DIM, kind.clone())),
         Kind::Workflow => {}
     }
     let separators = std::iter::once("").chain(std::iter::repeat(", "));

@@ -23,6 +23,12 @@ pub fn of_calls(digest: &Digest) -> Vec<String> {
         }),
         (total.incomplete_calls > 0)
             .then(|| format!("{} could not be read whole.", calls(total.incomplete_calls))),
+        (digest.joined_late > 0).then(|| {
+            format!(
+                "In {}, a run was joined late, so its first calls are missing.",
+                counted(digest.joined_late, "trace")
+            )
+        }),
         (digest.sections().count() > 1).then(|| {
             "Clients, gateways and servers may have seen the same calls, so each has its own sums.".to_owned()
         }),

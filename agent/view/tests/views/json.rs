@@ -2,11 +2,12 @@
 
 use overhear_model::call::{Operation, Usage};
 use overhear_model::content::{Content, Message, MessagePart, Text};
-use overhear_model::span::{Role, Span, SpanId, TraceId};
+use overhear_model::leaf::Leaf;
+use overhear_model::span::{Role, Span, SpanId, SpanKind, TraceId};
 use overhear_view::{Cases, Error, Loader, TracePrefix};
 use serde_json::{Value, json};
 
-use crate::support::{Change, call, json, record, run, team, tool, written};
+use crate::support::{Change, call, json, record, run, span, team, tool, written};
 
 fn sums(object: &Value) -> Value {
     let fields = object.as_object().unwrap().clone().into_iter();
@@ -136,4 +137,24 @@ fn a_case_has_the_first_input_the_tools_and_the_last_output() {
     let used =
         json!({"id": null, "name": "lookup", "arguments": {"id": 7}, "result": "\u{9b}found", "error": null});
     assert_eq!((&case["tool_calls"], &case["complete"]), (&json!([used]), &json!(true)));
+}
+
+#[test]
+fn tools_that_were_asked_for_together_keep_the_models_order_with_their_leaves() {
+    let lead = run(None, 0, 80, "lead");
+    let asker = call(Some(&lead), 0, 100);
+    let tools = [("third", 2, 11, 12), ("first", 0, 13, 60), ("second", 1, 10, 30)].map(
+        |(name, index, start, end)| {
+            let tool = tool(&lead, start, end, name, 1).tool(|tool| tool.index = Some(index));
+            Span { links: vec![asker.context], ..tool }
+        },
+    );
+    let leaf = Leaf { kind: "process".to_owned(), name: "grep".to_owned(), ..Leaf::default() };
+    let leaf = span(Some(&tools[1]), 20, 21, SpanKind::Leaf(Box::new(leaf)));
+    let document = json(&[&tools[..], &[call(Some(&lead), 70, 100), leaf, asker, lead]].concat());
+    let names = document["traces"][0]["spans"].as_array().unwrap().iter().map(|span| span["name"].clone());
+    assert_eq!(
+        Value::from_iter(names),
+        json!(["lead", "large", "first", "grep", "second", "third", "large"])
+    );
 }

@@ -14,7 +14,7 @@ use overhear_view::{Loader, Look, Recording};
 use serde_json::Value;
 
 /// Times are in tenths of a second.
-fn span(parent: Option<&Span>, start: u64, end: u64, kind: SpanKind) -> Span {
+pub fn span(parent: Option<&Span>, start: u64, end: u64, kind: SpanKind) -> Span {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let id = NEXT.fetch_add(1, Relaxed);
     let trace = parent.map_or(TraceId(u128::from(id) << 96), |parent| parent.context.trace);
@@ -24,6 +24,7 @@ fn span(parent: Option<&Span>, start: u64, end: u64, kind: SpanKind) -> Span {
         parent: parent.map(|parent| parent.context.span),
         root: parent.is_none(),
         links: Vec::new(),
+        evidence: None,
         start: Time(start * 100_000_000),
         end: Time(end * 100_000_000),
         process: Arc::new(Process { service, ..Process::default() }),

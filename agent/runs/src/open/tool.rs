@@ -1,0 +1,342 @@
+//! One tool call, from the response that asks for it to its span.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use overhear_model::call::{Call, Failure, McpCall, ToolCall, ToolOutcome};
+use overhear_model::content::Text;
+use overhear_model::hash::Hash;
+use overhear_model::link::Evidence;
+use overhear_model::memory::{Budget, Charge, HeapSize, allocation, hash_entry};
+use overhear_model::process::Process;
+use overhear_model::span::{Mcp, Pending, PendingKind, Span, SpanContext, SpanId, SpanKind, ToolSpan};
+use overhear_model::time::Time;
+
+use super::Run;
+use crate::ids::{RunId, ToolId};
+use crate::index::Key;
+use crate::output::Origin;
+use crate::tenants::Owner;
+use crate::text::{Heard, Phrase, Phrases, Strength, Template, Words};
+
+/// How many of a call's strings a sub-agent can be found by, the longest first.
+const MAX_ARGUMENTS: usize = 8;
+/// How many of its strings are looked for in a retelling, and how many bytes of each.
+const MAX_QUOTES: usize = 4;
+const MAX_QUOTE: usize = 64;
+/// How many sub-agents of one tool can still go on.
+const MAX_SUB_AGENTS: usize = 64;
+
+pub struct Tool {
+    id: SpanId,
+    run: RunId,
+    step: u32,
+    index: u32,
+    /// Without its texts.
+    call: ToolCall,
+    purpose: Purpose,
+    /// The model call that asked for it, and when that ended.
+    asker: SpanContext,
+    asked: Time,
+    process: Arc<Process>,
+    owner: Owner,
+    arguments: Vec<Argument>,
+    /// What a text that retells the call will contain.
+    quotes: Vec<Phrase>,
+    /// Those that may still go on, each with a key for who it is.
+    sub_agents: Vec<(Key, RunId)>,
+    /// A span names it as its parent.
+    has_children: bool,
+    /// The end of its last child.
+    last: Time,
+    observed: Option<Box<Observed>>,
+    charge: Charge,
+}
+
+/// Whether a result is to be expected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Work,
+    /// Text that may be a tool call or a plain answer.
+    Doubtful,
+    /// The request allowed no other response, which is how programs ask for an answer that fits a schema.
+    Forced,
+    /// Its name says that it carries the answer.
+    Final,
+}
+
+/// A string among a tool's arguments that can show what the tool started.
+pub struct Argument {
+    pub phrase: Phrase,
+    pub strength: Strength,
+    /// The agent was told these words, so other users may say them too.
+    pub is_copied: bool,
+}
+
+/// What an open tool can be found by.
+#[derive(Hash)]
+pub enum Sign<'a> {
+    Id(&'a str),
+    Arguments(Hash),
+    Phrase(Phrase),
+}
+
+pub enum Closing {
+    /// A request that started `at` this time carried its result.
+    Answered { at: Time, outcome: ToolOutcome, evidence: Evidence },
+    /// Its run ended, at this time if that is known.
+    Unanswered(Option<Time>),
+}
+
+/// What MCP showed of it.
+struct Observed {
+    mcp: Mcp,
+    start: Time,
+    phase: McpPhase,
+}
+
+enum McpPhase {
+    InFlight,
+    /// The server asked for input or made a task of the call, so another request may follow.
+    Paused,
+    Done {
+        end: Time,
+        error: Option<String>,
+        result_bytes: Option<u64>,
+    },
+}
+
+impl Tool {
+    /// `position` is its run, the step that asks for it, and its index in that step's response.
+    pub fn new(
+        id: SpanId,
+        (run, step, index): (RunId, u32, u32),
+        call: &ToolCall,
+        purpose: Purpose,
+        asker: &Span,
+        owner: Owner,
+    ) -> Self {
+        Self {
+            id,
+            run,
+            step,
+            index,
+            call: ToolCall { argument_texts: Vec::new(), ..call.clone() },
+            purpose,
+            asker: asker.context,
+            asked: asker.end,
+            process: asker.process.clone(),
+            owner,
+            arguments: Vec::new(),
+            quotes: Vec::new(),
+            sub_agents: Vec::new(),
+            has_children: false,
+            last: asker.end,
+            observed: None,
+            charge: Charge::default(),
+        }
+    }
+
+    /// Keeps hashes of the call's `texts`. `template` is that of its run.
+    pub fn with_evidence(mut self, texts: &[Text], heard: &Heard, template: Template) -> Self {
+        let quotes = texts.iter().take(MAX_QUOTES).map(|Text(text)| Phrase::of(quotable(text)));
+        self.quotes = quotes.filter(|quote| quote.len > 0).collect();
+        if self.quotes.is_empty() {
+            self.quotes = vec![Phrase::of(&self.call.name)];
+        }
+        // What goes into an answer is not handed to a sub-agent.
+        if matches!(self.purpose, Purpose::Work | Purpose::Doubtful) {
+            let strengths = texts.iter().map(|Text(text)| (text, Strength::of(text)));
+            let mut strong: Vec<_> = strengths.filter(|&(_, strength)| strength > Strength::None).collect();
+            strong.sort_by_key(|(text, _)| Reverse(text.len()));
+            let argument = |&(text, strength): &(&String, Strength)| {
+                let words = Words::of(text);
+                let is_copied = heard.has(template, &words, words.all());
+                Argument { phrase: words.phrase(words.all()), strength, is_copied }
+            };
+            self.arguments = strong.iter().take(MAX_ARGUMENTS).map(argument).collect();
+        }
+        self
+    }
+
+    pub fn run(&self) -> RunId {
+        self.run
+    }
+
+    pub fn step(&self) -> u32 {
+        self.step
+    }
+
+    pub fn call(&self) -> &ToolCall {
+        &self.call
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    pub fn arguments(&self) -> &[Argument] {
+        &self.arguments
+    }
+
+    pub fn sub_agents(&self) -> impl Iterator<Item = (Key, RunId)> {
+        self.sub_agents.iter().copied()
+    }
+
+    pub fn context(&self) -> SpanContext {
+        SpanContext { trace: self.asker.trace, span: self.id }
+    }
+
+    /// Whether something other than a result shows that it runs.
+    pub fn has_started(&self) -> bool {
+        self.has_children || self.observed.is_some()
+    }
+
+    /// Whether it counts as a tool call even if no result comes.
+    pub fn is_real(&self) -> bool {
+        self.purpose == Purpose::Work || self.has_started()
+    }
+
+    pub fn is_retold_in(&self, text: &Words) -> bool {
+        self.quotes.iter().all(|&quote| text.contains(quote))
+    }
+
+    pub fn has_mcp_call(&self) -> bool {
+        self.observed.is_some()
+    }
+
+    pub fn has_mcp_call_in_flight(&self) -> bool {
+        self.observed.as_ref().is_some_and(|observed| matches!(observed.phase, McpPhase::InFlight))
+    }
+
+    pub fn pending(&self) -> Option<Pending> {
+        let since = match self.observed.as_deref() {
+            Some(Observed { phase: McpPhase::Done { .. }, .. }) => return None,
+            Some(observed) => observed.start,
+            None => self.is_real().then_some(self.asked)?,
+        };
+        let (name, process) = (self.call.name.clone(), self.process.clone());
+        Some(Pending { kind: PendingKind::Tool, name, since, process })
+    }
+
+    pub fn adopt(&mut self) {
+        self.has_children = true;
+    }
+
+    /// Gives the oldest sub-agent if there are now too many.
+    pub fn add_sub_agent(&mut self, who: Key, run: RunId) -> Option<RunId> {
+        self.adopt();
+        self.sub_agents.push((who, run));
+        (self.sub_agents.len() > MAX_SUB_AGENTS).then(|| self.sub_agents.remove(0).1)
+    }
+
+    pub fn replace_sub_agent(&mut self, old: RunId, new: RunId) {
+        self.sub_agents.iter_mut().filter(|(_, run)| *run == old).for_each(|(_, run)| *run = new);
+    }
+
+    /// Notes that a child has ended at `last`.
+    pub fn release(&mut self, last: Time) {
+        self.last = self.last.max(last);
+    }
+
+    /// Notes the start of the MCP call that carries it out.
+    pub fn begin_mcp_call(&mut self, call: &Call, mcp: &McpCall) {
+        let transport = call.connection.transport;
+        self.observed = Some(Box::new(Observed {
+            mcp: Mcp { request_id: mcp.request_id.clone(), transport, standalone: false },
+            start: self.observed.as_ref().map_or(call.start, |first| first.start),
+            phase: McpPhase::InFlight,
+        }));
+    }
+
+    /// Without an `answered` call, the tool goes on.
+    pub fn end_mcp_call(&mut self, answered: Option<&Call>) {
+        let Some(observed) = &mut self.observed else { return };
+        observed.phase = answered.map_or(McpPhase::Paused, |call| McpPhase::Done {
+            end: call.end,
+            error: call.error.clone(),
+            result_bytes: call.mcp().and_then(|mcp| mcp.result_bytes),
+        });
+    }
+
+    /// Enters it in its run's ledger. It gets a span if it is known to have run.
+    pub fn close(self, run: &mut Run, closing: Closing) -> Option<Span> {
+        let (mut end, outcome, evidence) = match closing {
+            Closing::Answered { at, outcome, evidence } => (at, outcome, Some(evidence)),
+            Closing::Unanswered(time) if self.has_started() => {
+                (time.unwrap_or_default().max(self.last), ToolOutcome::default(), None)
+            }
+            Closing::Unanswered(_) => {
+                if self.is_real() {
+                    run.ledger.count_unstarted_tool(self.asked, self.call);
+                }
+                return None;
+            }
+        };
+        let mut details = ToolSpan {
+            call: self.call,
+            index: Some(self.index),
+            result_bytes: outcome.bytes,
+            result: outcome.content,
+            error_inferred: outcome.failure == Some(Failure::Inferred),
+            inferred: true,
+            unanswered: evidence.is_none(),
+            ..ToolSpan::default()
+        };
+        let mut start = self.asked;
+        let mut error = outcome.failure.map(|_| "tool_error".to_owned());
+        if let Some(observed) = self.observed {
+            start = observed.start;
+            details.mcp = Some(observed.mcp);
+            if let McpPhase::Done { end: observed_end, error: stated, result_bytes } = observed.phase {
+                end = observed_end;
+                details.inferred = false;
+                details.error_inferred &= stated.is_none();
+                details.result_bytes = details.result_bytes.or(result_bytes);
+                error = stated.or(error);
+            }
+        }
+        run.ledger.count_tool(&mut details, self.step, outcome.hash, error.is_some());
+        let origin = Origin::under(run.context(), Some(self.asker));
+        let span = origin.span(self.id, start, end, self.process, SpanKind::Tool(Box::new(details)));
+        Some(run.cover(Span { error, evidence, ..span }))
+    }
+
+    pub(super) fn signs(&self) -> impl Iterator<Item = Sign<'_>> {
+        let phrases = self.arguments.iter().map(|argument| Sign::Phrase(argument.phrase));
+        phrases
+            .chain(self.call.id.as_deref().map(Sign::Id))
+            .chain(self.call.arguments_hash.map(Sign::Arguments))
+    }
+
+    pub(super) fn recharge(&mut self, budget: &Budget) {
+        let blocks = [
+            size_of::<Self>(),
+            self.arguments.capacity() * size_of::<Argument>(),
+            self.sub_agents.capacity() * size_of::<(Key, RunId)>(),
+            self.observed
+                .as_ref()
+                .map_or(0, |observed| size_of::<Observed>() + observed.mcp.request_id.len()),
+        ];
+        let entries = hash_entry::<ToolId, Box<Self>>() + self.arguments.len() * Phrases::ENTRY;
+        let owned = self.call.heap_size() + self.quotes.heap_size();
+        self.charge.force(entries + blocks.map(allocation).iter().sum::<usize>() + owned, budget);
+    }
+}
+
+/// The first whole words of a string, up to anything that a retelling might write as an escape.
+fn quotable(text: &str) -> &str {
+    let text = text.trim_start();
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b'\\' || byte == b' ';
+    let (start, rest) =
+        text.split_at(text.bytes().take(MAX_QUOTE).take_while(|&byte| is_plain(byte)).count());
+    if rest.starts_with(char::is_alphanumeric) {
+        start.trim_end_matches(char::is_alphanumeric)
+    } else {
+        start
+    }
+}
