@@ -3,19 +3,21 @@
 mod child;
 mod commands;
 mod config;
+mod confinement;
 mod flags;
+mod helper;
 mod key;
 mod log;
 mod naming;
 mod pipeline;
+mod program;
 mod signals;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use overhear_probe::prober;
+use overhear_probe::{analysis, prober};
 
 /// Shows what unmodified LLM programs do, as OpenTelemetry traces and metrics
 #[derive(Parser)]
@@ -51,11 +53,13 @@ enum Command {
     Generate(commands::generate::Args),
     #[command(name = prober::SUBCOMMAND, hide = true)]
     Prober { socket: String },
+    #[command(name = analysis::SUBCOMMAND, hide = true)]
+    Analyst,
 }
 
 fn main() -> ExitCode {
     config::parse().and_then(dispatch).unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "overhear: {error:#}");
+        log::print(format!("overhear: {error:#}\n").as_bytes());
         ExitCode::FAILURE
     })
 }
@@ -72,5 +76,6 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Report(args) => commands::report::main(args),
         Command::Generate(args) => commands::generate::main(args, &Cli::command()),
         Command::Prober { socket } => Ok(prober::connect(&socket).map(|()| ExitCode::SUCCESS)?),
+        Command::Analyst => Ok(analysis::serve().map(|()| ExitCode::SUCCESS)?),
     }
 }

@@ -34,6 +34,8 @@ pub struct Health {
     pub ignored: Tally<Ignored>,
     pub joined: Tally<Evidence>,
     pub unjoined: Tally<Unjoined>,
+    /// Calls left out because their process could not be looked up, and so may be in a pod that opted out.
+    pub calls_unidentified: Counter,
     /// Runs closed early because memory was short.
     pub runs_evicted: Counter,
     /// Processes whose TLS library got probes, or whose plaintext was read.

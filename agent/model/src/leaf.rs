@@ -14,7 +14,7 @@ pub struct Leaf {
     pub remote: bool,
     /// It gets a span outside a run too.
     pub stands_alone: bool,
-    /// Exported as they are, so they must hold no content.
+    /// Exported with or without `--content`, so they must hold none.
     pub attributes: Vec<(String, Value)>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -12,14 +13,15 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use overhear_ebpf_common::{Record, Source, Tally};
 use overhear_model::chunk::ChunkSink;
-use overhear_model::clock::{Clocks, SteadyClock, SystemClocks};
+use overhear_model::clock::SteadyClock;
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::{Process, ProcessId};
 
-use crate::channel::{Channel, Reply, Request, Setup};
+use crate::channel::{Channel, Reply, Request, Setup, receive_descriptors};
 use crate::ring::Ring;
-use crate::settings::{CgroupRule, Scope, Settings};
+use crate::rules::RuleSender;
+use crate::settings::{Scope, Settings};
 use crate::shared::{Counters, Skips};
 use crate::streams::Streams;
 use crate::{Error, prober};
@@ -46,6 +48,7 @@ pub struct Capture {
 /// A capture whose probing process is still loading.
 pub struct Starting {
     channel: Channel,
+    rules: Option<RuleSender>,
     ring_size: usize,
     limits: Limits,
     clock: SteadyClock,
@@ -61,10 +64,15 @@ struct Prober {
 }
 
 impl Starting {
+    /// The only means to change the scope, if it has rules. Give it to a process that sees no traffic.
+    pub fn take_rule_sender(&mut self) -> Option<RuleSender> {
+        self.rules.take()
+    }
+
     /// Waits until the processes in scope have their probes.
     pub fn ready(self, health: Arc<Health>) -> Result<Capture, Error> {
-        let Self { channel, ring_size, limits, clock } = self;
-        let maps = channel.receive_descriptors().map_err(|_| Error::ProberGone)?;
+        let Self { channel, ring_size, limits, clock, .. } = self;
+        let maps = receive_descriptors(channel.as_fd()).map_err(|_| Error::ProberGone)?;
         let mut prober = Prober { channel, scope_ended: false, gone: false, silent: false };
         prober.confirmation()?;
         let [ring, skips, counters]: [OwnedFd; 3] = maps.try_into().map_err(|_| Error::ProberGone)?;
@@ -83,7 +91,7 @@ impl Starting {
 }
 
 impl Capture {
-    /// For `run`: the scope is what [`Self::follow`] adds, TLS hellos are held, and sudo may be asked.
+    /// For `run`: the scope is what [`Self::follow`] adds, and sudo may be asked.
     ///
     /// Call this or [`Self::watch`] before any thread starts. No privileges are needed afterwards.
     pub fn run(settings: &Settings, limits: Limits) -> Result<Starting, Error> {
@@ -95,13 +103,13 @@ impl Capture {
     }
 
     /// Observes a child of this process, and all that it starts.
-    pub fn follow(&mut self, pid: u32) -> Result<(), Error> {
-        self.prober.channel.sender.send(&Request::Follow(pid));
+    ///
+    /// It first waits a little for the analysis of `files`, which can take longer than a handshake may be held.
+    pub fn follow(&mut self, pid: u32, mut files: Vec<PathBuf>) -> Result<(), Error> {
+        // JSON has no room for other names.
+        files.retain(|path| path.to_str().is_some());
+        self.prober.channel.sender.send(&Request::Follow { pid, files });
         self.prober.confirmation()
-    }
-
-    pub fn set_rules(&mut self, rules: Vec<CgroupRule>) {
-        self.prober.channel.sender.send(&Request::Rules(rules));
     }
 
     /// Waits until the processes that the rules cover have their probes.
@@ -132,7 +140,7 @@ impl Capture {
 
     /// Yields the rest and closes every connection.
     pub fn finish(mut self, sink: &mut impl ChunkSink) {
-        self.prober.ask(&Request::Settle, |reply| matches!(reply, Reply::Done).then_some(()));
+        self.prober.ask(&Request::Finish, |reply| matches!(reply, Reply::Done).then_some(()));
         self.drain(sink);
         self.streams.finish(self.clock.now(), sink);
     }
@@ -183,7 +191,7 @@ impl Prober {
             Reply::Process(process) if process.id == id => Some(process),
             _ => None,
         });
-        answer.unwrap_or_else(|| Process { id, pid: Some(pid), ..Process::default() })
+        answer.unwrap_or_else(|| Process::unidentified(id, pid))
     }
 
     fn ask<T>(&mut self, request: &Request, pick: impl Fn(Reply) -> Option<T>) -> Option<T> {
@@ -232,12 +240,14 @@ fn start(settings: &Settings, mut scope: Scope, limits: Limits, run: bool) -> Re
     for path in local.chain([&mut settings.cache_dir]) {
         *path = std::path::absolute(&*path).map_err(Error::io("resolve a path"))?;
     }
-    let channel = Channel::new(prober::launch(run)?).map_err(Error::io("reach the probing process"))?;
+    let channel = Channel::new(prober::launch(run)?);
     // The other half of that share is for bytes that wait behind a hole.
     let ring_size = 1 << (limits.source_memory() / 2).clamp(64 << 10, 1 << 30).ilog2();
     let connections = limits.connections.clamp(1, 1 << 24) as u32;
-    channel.sender.send(&Setup { settings, scope, hold: run, ring_size: ring_size as u32, connections });
-    Ok(Starting { channel, ring_size, limits, clock: SteadyClock::system() })
+    let rules =
+        RuleSender::offer(&channel, scope.rules.is_some()).map_err(Error::io("make a socket pair"))?;
+    channel.sender.send(&Setup { settings, scope, run, ring_size: ring_size as u32, connections });
+    Ok(Starting { channel, rules, ring_size, limits, clock: SteadyClock::system() })
 }
 
 /// Moves the shared counters into `health`. Returns whether anything was lost.
@@ -256,9 +266,4 @@ fn collect(counters: &Counters, health: &Health) -> bool {
         lost |= is_loss && amount > 0;
     }
     lost
-}
-
-/// The clock of the kernel's timestamps.
-pub(crate) fn monotonic() -> u64 {
-    SystemClocks::open().monotonic()
 }

@@ -1,10 +1,13 @@
 //! Scopes processes, attaches probes and yields their bytes.
 //!
-//! It runs as two processes. The [`prober`] keeps the privileges: it loads the kernel programs,
-//! reads `/proc` and attaches. [`Capture`] needs none: it reads the ring buffer that it is handed.
+//! The [`prober`] is the process that keeps the privileges: it loads the kernel programs, reads `/proc`
+//! and attaches. [`Capture`] needs none: it reads the ring buffer that it is handed. Nor does the
+//! [`analysis`] of binaries, which runs in processes of its own.
 
+pub mod analysis;
 mod capture;
 mod channel;
+mod clock;
 mod error;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
@@ -14,6 +17,7 @@ mod mounts;
 pub mod privileges;
 pub mod prober;
 mod ring;
+mod rules;
 mod settings;
 mod shared;
 mod streams;
@@ -21,5 +25,6 @@ mod sys;
 
 pub use capture::{Capture, Starting};
 pub use error::Error;
+pub use rules::RuleSender;
 pub use settings::{CgroupRule, Scope, Settings};
 pub use sys::close_all_but;

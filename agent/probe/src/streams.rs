@@ -10,6 +10,7 @@ use overhear_model::chunk::{
     Addresses, Chunk, ChunkKind, ChunkSink, Closing, Connection, ConnectionId, Direction, Transport,
 };
 use overhear_model::health::Health;
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_model::process::{Process, ProcessId};
 use overhear_model::reorder::{Piece, Reorder};
@@ -200,8 +201,10 @@ impl Streams {
         let mut ages: Vec<_> = self.open.iter().map(|(id, open)| (open.last, *id)).collect();
         ages.sort_unstable();
         ages.truncate(ages.len().div_ceil(16));
-        self.health.connections_dropped.add(ages.len() as u64);
-        ages.into_iter().for_each(|(_, id)| self.close(id, Closing::Unobserved, time, false, sink));
+        for (_, id) in ages {
+            self.health.ignore(Ignored::ConnectionLimit, format_args!("connection {id}"));
+            self.close(id, Closing::Unobserved, time, false, sink);
+        }
     }
 
     /// Gives up on the holes that are older than `before`.
@@ -258,3 +261,6 @@ fn addresses(bytes: &[u8]) -> Option<Addresses> {
         remote: address(ends.remote, ends.remote_port),
     })
 }
+
+#[cfg(test)]
+mod tests;

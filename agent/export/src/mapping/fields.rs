@@ -31,6 +31,8 @@ pub trait Fields {
     /// Ignores a name that is not its own, and a value of the wrong type.
     fn read(&mut self, name: &str, value: &Any<'_>);
     fn has(&self, name: &str) -> bool;
+    /// Hands over each field with its attribute's name, for redaction.
+    fn visit(&mut self, visit: &mut dyn FnMut(&str, &mut dyn std::any::Any));
 }
 
 macro_rules! fields {
@@ -49,6 +51,10 @@ macro_rules! fields {
 
             fn has(&self, name: &str) -> bool {
                 matches!(name, $($name)|*)
+            }
+
+            fn visit(&mut self, visit: &mut dyn FnMut(&str, &mut dyn std::any::Any)) {
+                $(visit($name, &mut self.$($path).+);)*
             }
         }
     )*};

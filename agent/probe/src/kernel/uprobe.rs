@@ -1,66 +1,76 @@
 //! Attaches the uprobe program: with one `uprobe_multi` link a file, or else one perf event a site.
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex};
-use std::{fs, io, thread};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs, io};
 
 use aya_obj::generated::{BPF_CALL, BPF_DW, BPF_JMP, BPF_LD, bpf_func_id, bpf_insn};
 use aya_obj::{Object, copy_instructions};
 use overhear_ebpf_common::Probe;
 use overhear_hooks::Site;
 
+use super::closer::Closer;
 use crate::{Error, inspect, sys};
 
-/// The probes of one file. Give them to [`Uprobes::detach`], since closing one takes long.
+/// The probes of one file in one process. Give them to [`Uprobes::detach`], since closing one takes long.
 pub type Links = Vec<OwnedFd>;
 
+/// Any number of threads may use it at once.
 pub struct Uprobes {
+    way: Way,
+    closer: Closer,
+}
+
+/// How this kernel takes probes.
+enum Way {
+    Multi(OwnedFd),
+    /// Perf events of the type `pmu`.
+    Perf {
+        pmu: u32,
+        program: OwnedFd,
+    },
+    /// The same before Linux 5.15, which has no cookies. Each cookie gets a program, at first use.
+    PerfWithoutCookies {
+        pmu: u32,
+        programs: Programs,
+    },
+}
+
+struct Programs {
     instructions: Vec<bpf_insn>,
-    /// The perf event type, on kernels without a usable `uprobe_multi`.
-    pmu: Option<u32>,
-    /// Loaded at first use. For perf events there is one for each cookie, since Linux 5.10 has none.
-    programs: HashMap<Option<u64>, OwnedFd>,
-    /// Held while attaching, so that `closer` lets that go first.
-    busy: Arc<Mutex<()>>,
-    closer: Sender<Links>,
+    by_cookie: Mutex<HashMap<u64, Arc<OwnedFd>>>,
 }
 
 impl Uprobes {
-    pub fn new<'a>(
-        object: &[u8],
-        maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
-    ) -> Result<Self, Error> {
-        let instructions = link(object, maps)?;
-        let pmu = if multi_works() { None } else { Some(permitted(pmu()?)?) };
-        let busy = Arc::new(Mutex::new(()));
-        let (closer, doomed) = channel::<Links>();
-        let (parallel, turn) = (pmu.is_none(), busy.clone());
-        thread::spawn(move || {
-            for link in doomed.into_iter().flatten() {
-                if parallel {
-                    // Each waits for a grace period, and one serves all. Without a thread it waits here.
-                    let _ = thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link));
-                } else {
-                    // Closing a perf event holds the lock that opening one needs.
-                    drop(turn.lock());
-                    drop(link);
-                }
+    /// Loads the program that [`link`] gave.
+    pub fn load(instructions: Vec<bpf_insn>) -> Result<Self, Error> {
+        let way = if multi_works() {
+            Way::Multi(sys::load_uprobe(&instructions, true).map_err(Error::refused("load the TLS program"))?)
+        } else {
+            let pmu = permitted(pmu()?)?;
+            match sys::load_uprobe(&instructions, false) {
+                Ok(program) => Way::Perf { pmu, program },
+                Err(_) => Way::PerfWithoutCookies {
+                    pmu,
+                    programs: Programs { instructions, by_cookie: Mutex::default() },
+                },
             }
-        });
-        Ok(Self { instructions, pmu, programs: HashMap::new(), busy, closer })
+        };
+        let closer = Closer::new(matches!(way, Way::Multi(_))).map_err(Error::io("start a thread"))?;
+        Ok(Self { way, closer })
     }
 
-    /// Loads now what the first attach would have to.
-    pub fn warm_up(&mut self) -> io::Result<()> {
-        if self.pmu.is_none() { self.program(None).map(drop) } else { Ok(()) }
+    /// Loads now what attaching these sites would have to.
+    pub fn prepare<'a>(&self, mut sites: impl Iterator<Item = &'a Site>) -> io::Result<()> {
+        let Way::PerfWithoutCookies { programs, .. } = &self.way else { return Ok(()) };
+        sites.try_for_each(|site| programs.get(site.cookie()).map(drop))
     }
 
-    /// Probes all of the sites or none. A `pid` of zero means every process.
-    pub fn attach(&mut self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
+    /// Probes all of the sites or none, in one process.
+    pub fn attach(&self, file: BorrowedFd<'_>, sites: &[Site], pid: u32) -> io::Result<Links> {
+        assert_ne!(pid, 0, "to the kernel, that is every process");
         let path = CString::new(inspect::path_of(file))?;
         // Probes start one by one. No call may be seen to begin and not end, nor a request without its answer.
         let mut sites = sites.to_vec();
@@ -69,29 +79,40 @@ impl Uprobes {
             Probe::EnterRead | Probe::Received | Probe::AeadEnterOpen => 1,
             Probe::EnterWrite | Probe::Sent | Probe::AeadSeal => 2,
         });
-        let Some(pmu) = self.pmu else {
-            let (offsets, cookies): (Vec<_>, Vec<_>) =
-                sites.iter().map(|site| (site.offset, site.cookie())).unzip();
-            return Ok(vec![sys::link_uprobes(self.program(None)?, &path, &offsets, &cookies, pid)?]);
-        };
-        let busy = self.busy.clone();
-        let _busy = busy.lock();
-        let attach =
-            |site: &Site| sys::perf_uprobe(self.program(Some(site.cookie()))?, pmu, &path, site.offset, pid);
-        sites.iter().map(attach).collect()
+        let _pause = self.closer.pause();
+        let event = |pmu: &u32, site: &Site| sys::perf_uprobe(*pmu, &path, site.offset, pid);
+        match &self.way {
+            Way::Multi(program) => {
+                let (offsets, cookies): (Vec<_>, Vec<_>) =
+                    sites.iter().map(|site| (site.offset, site.cookie())).unzip();
+                Ok(vec![sys::link_uprobes(program.as_fd(), &path, &offsets, &cookies, pid)?])
+            }
+            Way::Perf { pmu, program } => sites
+                .iter()
+                .map(|site| sys::link_perf_event(program.as_fd(), event(pmu, site)?, site.cookie()))
+                .collect(),
+            Way::PerfWithoutCookies { pmu, programs } => sites
+                .iter()
+                .map(|site| sys::set_perf_program(programs.get(site.cookie())?.as_fd(), event(pmu, site)?))
+                .collect(),
+        }
     }
 
-    pub fn detach(&self, links: Links) {
-        let _ = self.closer.send(links);
+    /// Returns at once, and calls `done` on another thread. `urgent` ones go first.
+    pub fn detach(&self, links: Links, urgent: bool, done: impl FnOnce() + Send + 'static) {
+        self.closer.close(links, urgent, Box::new(done));
     }
+}
 
-    fn program(&mut self, cookie: Option<u64>) -> io::Result<BorrowedFd<'_>> {
-        let program: &OwnedFd = match (self.programs.entry(cookie), cookie) {
-            (Entry::Occupied(known), _) => known.into_mut(),
-            (Entry::Vacant(new), Some(cookie)) => new.insert(with_cookie(&self.instructions, cookie)?),
-            (Entry::Vacant(new), None) => new.insert(sys::load_uprobe(&self.instructions, true)?),
-        };
-        Ok(program.as_fd())
+impl Programs {
+    fn get(&self, cookie: u64) -> io::Result<Arc<OwnedFd>> {
+        let by_cookie = || self.by_cookie.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = by_cookie().get(&cookie) {
+            return Ok(known.clone());
+        }
+        // Without the lock, which an attach of known sites needs meanwhile.
+        let program = with_cookie(&self.instructions, cookie)?;
+        Ok(by_cookie().entry(cookie).or_insert(Arc::new(program)).clone())
     }
 }
 
@@ -103,7 +124,7 @@ pub fn pmu() -> Result<u32, Error> {
 
 /// Some kernels want `CAP_SYS_ADMIN` for these events. The trial names no file, so it can only fail.
 fn permitted(pmu: u32) -> Result<u32, Error> {
-    match sys::perf_uprobe(io::stdin().as_fd(), pmu, c"/", 0, std::process::id()) {
+    match sys::perf_uprobe(pmu, c"/", 0, std::process::id()) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             Err(Error::Privileges("CAP_SYS_ADMIN".to_owned()))
         }
@@ -112,7 +133,7 @@ fn permitted(pmu: u32) -> Result<u32, Error> {
 }
 
 /// The program's instructions, with its functions and the maps linked in.
-fn link<'a>(
+pub fn link<'a>(
     object: &[u8],
     maps: impl Iterator<Item = (&'a str, BorrowedFd<'a>)>,
 ) -> Result<Vec<bpf_insn>, Error> {
