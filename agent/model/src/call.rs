@@ -203,8 +203,8 @@ impl ToolCall {
         own.len() - if own.contains(tool) { tool.len() } else { 0 } >= RANDOM_PART
     }
 
-    /// Whether its name is one that frameworks give to a tool which only carries the final answer.
-    pub fn carries_answer(&self) -> bool {
+    /// Whether frameworks give this name to a tool that only carries the final answer.
+    pub fn is_final_name(name: &str) -> bool {
         const NAMES: [&str; 14] = [
             "attemptcompletion",
             "done",
@@ -221,10 +221,9 @@ impl ToolCall {
             "taskcomplete",
             "terminate",
         ];
-        let letters =
-            || self.name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase());
+        let letters = || name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase());
         // With several types of output, each has its own: `final_result_Invoice`.
-        self.name.starts_with("final_result_") || NAMES.iter().any(|name| letters().eq(name.bytes()))
+        name.starts_with("final_result_") || NAMES.iter().any(|known| letters().eq(known.bytes()))
     }
 }
 
@@ -232,10 +231,21 @@ impl ToolCall {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Action {
     pub call: ToolCall,
+    pub purpose: Purpose,
+}
+
+/// Whether a tool call will get a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Work,
     /// Plain answers can have its form too, so only a result will show that it was a tool call.
-    pub doubtful: bool,
-    /// It is code that hands over the final answer.
-    pub concludes: bool,
+    Doubtful,
+    /// It may end the run. `tool_choice` forced it, which is how programs ask for an answer that fits a schema,
+    /// or it is code that both works and answers.
+    MaybeFinal,
+    /// It only carries the answer.
+    Final,
 }
 
 /// An MCP `tools/call`.

@@ -15,7 +15,7 @@ pub fn read(answer: &str, lessons: &Lessons) -> Option<Written> {
     };
     // A model that is not stopped goes on to invent the result and an answer. Clients differ in which they take.
     let has_answer = all.iter().any(|found| found.label == Label::Answer);
-    Some(Written { doubtful: written.doubtful || has_answer, ..written })
+    Some(written.doubted_if(has_answer))
 }
 
 /// `search[Oslo]`, `search(Oslo)`, `search: Oslo`, or a name alone.
@@ -24,7 +24,7 @@ fn inline(line: &str) -> Option<Written> {
     let input = rest.get(1..).unwrap_or_default().trim_end();
     let input = if rest.starts_with(':') { input } else { input.strip_suffix([']', ')']).unwrap_or(input) };
     let written = Written::new(name, input).filter(|written| !written.name.contains(' '))?;
-    Some(Written { doubtful: rest.is_empty(), ..written })
+    Some(written.doubted_if(rest.is_empty()))
 }
 
 /// Without a fence around it, the end of one around the whole response, or a closing marker.

@@ -9,7 +9,8 @@ mod lessons;
 mod object;
 mod tags;
 
-use overhear_model::call::{Action, ToolCall};
+use overhear_model::call::{Action, Purpose, ToolCall};
+use overhear_model::content::Text;
 
 pub use self::lessons::{Lessons, may_teach};
 use crate::digest::Digest;
@@ -26,25 +27,25 @@ struct Written {
     name: String,
     /// JSON.
     arguments: String,
-    doubtful: bool,
-    concludes: bool,
+    purpose: Purpose,
+    /// The strings that are evidence of what it starts, if not all are.
+    evidence: Option<Vec<Text>>,
 }
 
 /// The actions in a model's text. With `content`, they keep their arguments.
 pub fn read(answer: &str, lessons: &Lessons, digest: &Digest, content: bool) -> Vec<Action> {
-    let action = |Written { name, arguments, doubtful, concludes }| {
+    let action = |Written { name, arguments, purpose, evidence }| {
         let mut call = ToolCall { name: text::name(&name)?, in_text: true, ..ToolCall::default() };
         tool::describe(&mut call, digest, &arguments, content);
-        Some(Action { call, doubtful, concludes })
+        call.argument_texts = evidence.unwrap_or(call.argument_texts);
+        Some(Action { call, purpose })
     };
     written(answer, lessons).into_iter().take(MAX_ACTIONS).filter_map(action).collect()
 }
 
 /// Whether a model's text surely calls a tool that does not end the run.
 pub fn awaits_result(answer: &str, lessons: &Lessons) -> bool {
-    let is_final = |name| ToolCall { name, ..ToolCall::default() }.carries_answer();
-    let mut all = written(answer, lessons).into_iter();
-    all.any(|Written { name, doubtful, concludes, .. }| !doubtful && !concludes && !is_final(name))
+    written(answer, lessons).iter().any(|action| action.purpose == Purpose::Work)
 }
 
 fn written(answer: &str, lessons: &Lessons) -> Vec<Written> {
@@ -74,7 +75,16 @@ impl Written {
         } else {
             serde_json::Value::from(input).to_string()
         };
-        (is_name && !is_none).then(|| Self { name: name.to_owned(), arguments, ..Self::default() })
+        let purpose = if ToolCall::is_final_name(name) { Purpose::Final } else { Purpose::Work };
+        (is_name && !is_none).then(|| Self { name: name.to_owned(), arguments, purpose, evidence: None })
+    }
+
+    fn doubted_if(self, is_doubtful: bool) -> Self {
+        if is_doubtful && self.purpose == Purpose::Work {
+            Self { purpose: Purpose::Doubtful, ..self }
+        } else {
+            self
+        }
     }
 }
 

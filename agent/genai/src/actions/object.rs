@@ -8,11 +8,19 @@ pub const INPUT_KEYS: [&str; 8] =
     ["action_input", "tool_input", "tool_args", "arguments", "args", "parameters", "params", "input"];
 
 pub fn read(answer: &str, lessons: &Lessons) -> Option<Written> {
-    parse(answer, |name, input| lessons.teaches_keys(name, input))
+    let (written, input_key) = parse(answer, |name, input| lessons.teaches_keys(name, input))?;
+    // Programs ask for answers with such keys as `args` too.
+    Some(written.doubted_if(!input_key.contains('_')))
 }
 
-/// The one object in a text, or one of its members, under a pair of keys that `is_taught`.
-pub fn parse(text: &str, is_taught: impl Fn(&str, &str) -> bool) -> Option<Written> {
+/// For text that tags have marked as an action.
+pub fn in_tags(text: &str) -> Option<Written> {
+    parse(text, |_, _| true).map(|(written, _)| written)
+}
+
+/// The one object in a text, or one of its members, under a pair of keys that `is_taught`. Also gives
+/// the key of its input.
+fn parse(text: &str, is_taught: impl Fn(&str, &str) -> bool) -> Option<(Written, &'static str)> {
     let object = text.get(text.find('{')?..=text.rfind('}')?)?;
     let mut tape = Tape::default();
     let object = tape.parse(object.as_bytes(), NESTING).ok()?;
@@ -24,8 +32,7 @@ pub fn parse(text: &str, is_taught: impl Fn(&str, &str) -> bool) -> Option<Writt
             &object.get(name).str().decode(),
             &String::from_utf8_lossy(object.get(input).raw()),
         )?;
-        // Programs ask for answers with the other keys too.
-        Some(Written { doubtful: !input.contains('_'), ..written })
+        Some((written, input))
     };
     action(object).or_else(|| object.fields().find_map(|(_, member)| action(member)))
 }

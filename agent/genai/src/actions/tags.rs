@@ -30,17 +30,12 @@ pub fn read(answer: &str, lessons: &Lessons) -> Vec<Written> {
         // <invoke><tool_name>search</tool_name><parameters>...</parameters></invoke>
         ("invoke", "<invoke>", with_name_inside),
         // <tool_call>{"name": "search", "arguments": {...}}</tool_call>
-        ("tool_call", "<tool_call>", |inside| {
-            object::parse(inside, |_, _| true).or_else(|| with_name_inside(inside))
-        }),
-        ("tool_use", "<tool_use>", |inside| {
-            with_name_inside(inside).or_else(|| object::parse(inside, |_, _| true))
-        }),
+        ("tool_call", "<tool_call>", |inside| object::in_tags(inside).or_else(|| with_name_inside(inside))),
+        ("tool_use", "<tool_use>", |inside| with_name_inside(inside).or_else(|| object::in_tags(inside))),
     ];
     for (tag, open, parse) in formats.into_iter().filter(|(tag, ..)| lessons.teaches_tag(tag)) {
         let close = format!("</{tag}>");
-        let found = between(answer, open, &close).take(MAX_ACTIONS).filter_map(parse);
-        let found: Vec<_> = found.map(|written| Written { doubtful: false, ..written }).collect();
+        let found: Vec<_> = between(answer, open, &close).take(MAX_ACTIONS).filter_map(parse).collect();
         if !found.is_empty() {
             return found;
         }
@@ -74,7 +69,7 @@ fn named_after_tool(answer: &str, lessons: &Lessons) -> Option<Written> {
     }
     let (_, body) = before.split_once(&format!("<{name}>"))?;
     let arguments = Value::Object(children(body)?).to_string();
-    Some(Written { doubtful: true, ..Written::new(name, &arguments)? })
+    Some(Written::new(name, &arguments)?.doubted_if(true))
 }
 
 fn with_arguments(name: &str, body: &str) -> Option<Written> {

@@ -23,12 +23,17 @@ fn instructed(system: &str, answer: &str) -> Script {
     chat(json!([{"role": "system", "content": system}, {"role": "user", "content": "Hi"}]), answer)
 }
 
-/// Each as its name and arguments, then `?` if it is doubtful and `!` if it concludes.
+/// Each as its name and arguments, then a mark for its purpose.
 fn actions(script: &Script) -> Vec<String> {
     let call = script.call();
     assert_eq!(model(&call).tool_calls, []);
-    let show = |Action { call, doubtful, concludes }: Action| {
-        let mark = if concludes { "!" } else { ["", "?"][usize::from(doubtful)] };
+    let show = |Action { call, purpose }: Action| {
+        let mark = match purpose {
+            Purpose::Work => "",
+            Purpose::Doubtful => "?",
+            Purpose::MaybeFinal => "?!",
+            Purpose::Final => "!",
+        };
         format!("{} {}{mark}", call.name, call.arguments.unwrap().0)
     };
     call.clues.actions.into_iter().map(show).collect()
@@ -77,6 +82,8 @@ fn each_format_is_read_where_the_prompt_teaches_it() {
         ),
         (CODE, "Thought: so\n<code>\nprint(2)\n", r#"code "print(2)""#),
         (CODE, "<code>\nfinal_answer(2)\n</code>", r#"code "final_answer(2)"!"#),
+        (CODE, "<code>\nfinal_answer(ask(task='Why'))", r#"code "final_answer(ask(task='Why'))"?!"#),
+        (REACT, "Action: Finish[21]", r#"Finish "21"!"#),
         (FENCES, "So:\n```bash\nls\n```", r#"code "ls"?"#),
     ];
     for (system, answer, action) in cases {
@@ -85,6 +92,14 @@ fn each_format_is_read_where_the_prompt_teaches_it() {
     }
     let twice = "<tool_call>{\"name\": \"x\", \"arguments\": {}}</tool_call>\n".repeat(2);
     assert_eq!(actions(&instructed(HERMES, &twice)), ["x {}"; 2]);
+}
+
+#[test]
+fn code_that_answers_keeps_only_the_strings_that_it_hands_to_other_functions() {
+    let code =
+        "<code>\nnote = 'A long note'\nprint('Now')\nx = ask(task=\"Find it\")\nfinal_answer('It is so')";
+    let texts = instructed(CODE, code).call().clues.actions.remove(0).call.argument_texts;
+    assert_eq!(texts.iter().map(|text| &*text.0).collect::<Vec<_>>(), ["Find it"]);
 }
 
 #[test]

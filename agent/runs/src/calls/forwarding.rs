@@ -94,10 +94,9 @@ impl Forwarding {
         if call.side != Side::Client || self.unforwarded.is_empty() {
             return None;
         }
-        let destination = call.connection.addresses.map(|addresses| addresses.remote);
         let entries = sites(call).flat_map(|site| {
             // Calls to the same destination are its neighbours, of which there may be thousands.
-            let own = destination.unwrap_or(LAST_ADDRESS);
+            let own = destination(call).unwrap_or(LAST_ADDRESS);
             let before = (site, None, CallId::FIRST)..(site, Some(own), CallId::FIRST);
             let after = (site, Some(own), CallId::LAST)..(site, Some(LAST_ADDRESS), CallId::LAST);
             [before, after].into_iter().flat_map(|range| self.unforwarded.range(range).take(MAX_TRIES))
@@ -120,7 +119,10 @@ impl Forwarding {
     /// The waiting view whose answer a finished one passes on.
     pub fn take_inner(&mut self, outer: &Flight) -> Option<Flight> {
         let fits = |inner: &Flight| {
-            inner.results == outer.results
+            // A gateway's own request is not around that of its next client, however alike their answers are.
+            let innermost = inner.below.finished.as_ref();
+            innermost.is_none_or(|innermost| destination(&innermost.call) != destination(&outer.call))
+                && inner.results == outer.results
                 && may_enclose(&outer.call, &inner.call)
                 && agree(&outer.call, &inner.call)
         };
@@ -220,14 +222,17 @@ fn sites(call: &Call) -> impl Iterator<Item = Key> {
         .map(Key::of)
 }
 
+fn destination(call: &Call) -> Option<SocketAddr> {
+    call.connection.addresses.map(|addresses| addresses.remote)
+}
+
 fn host(address: IpAddr) -> IpAddr {
     if address.to_canonical().is_loopback() { Ipv4Addr::LOCALHOST.into() } else { address.to_canonical() }
 }
 
 fn sender(call: &Call) -> Sign {
     let process = &call.connection.process;
-    let destination = call.connection.addresses.map(|addresses| addresses.remote);
-    Sign::Sender(process.id, destination.filter(|_| process.pid.is_none()))
+    Sign::Sender(process.id, destination(call).filter(|_| process.pid.is_none()))
 }
 
 fn may_enclose(outer: &Call, inner: &Call) -> bool {
@@ -236,7 +241,6 @@ fn may_enclose(outer: &Call, inner: &Call) -> bool {
     let is_further = || match outer.side {
         Side::Server => is_from_server_of(outer, inner),
         Side::Client => {
-            let destination = |call: &Call| call.connection.addresses.map(|addresses| addresses.remote);
             (asker.pid.is_none() || asker.id != sender.id) && destination(outer) != destination(inner)
         }
     };

@@ -3,7 +3,7 @@
 //! That is how every agent without a tool API works, and some with one. The history either gains turns,
 //! or its last message grows.
 
-use overhear_model::call::{ToolCall, ToolOutcome, Wording};
+use overhear_model::call::{Purpose, ToolCall, ToolOutcome, Wording};
 use overhear_model::link::Evidence;
 
 use super::results::tool_with_unique_id;
@@ -11,7 +11,7 @@ use super::{Answer, Continued, MAX_CANDIDATES, Request};
 use crate::history::Mark;
 use crate::ids::RunId;
 use crate::index::{Key, Pick};
-use crate::open::{Open, Purpose, Tool};
+use crate::open::{Open, Tool};
 use crate::text::{Growth, Observation, Phrase, Words, ends_in_observation, is_from_a_person, line_ends};
 
 /// How many bytes at each end of a retold response are searched for its tool calls.

@@ -1,13 +1,13 @@
 //! Finds the run that a request's tool results answer, and pairs them with that run's open tools.
 
-use overhear_model::call::{ToolCall, ToolResult};
+use overhear_model::call::{Purpose, ToolCall, ToolResult};
 use overhear_model::link::Evidence;
 
 use super::{Answer, Continued, Request};
 use crate::history::Mark;
 use crate::ids::{RunId, ToolId};
 use crate::index::{Key, Pick};
-use crate::open::{Open, Purpose, Run, Sign, Tool};
+use crate::open::{Open, Run, Sign, Tool};
 
 type Paired<'a> = (ToolId, &'a ToolResult);
 

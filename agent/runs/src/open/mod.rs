@@ -20,7 +20,7 @@ use overhear_model::span::RunEnd;
 pub use self::ledger::Ledger;
 pub use self::run::{Heading, Identity, Parent, Persona, Phase, Run};
 pub use self::strays::Strays;
-pub use self::tool::{Argument, Closing, Purpose, Sign, Tool};
+pub use self::tool::{Argument, Closing, Sign, Tool};
 use crate::ids::{RunId, ToolId};
 use crate::index::{Index, Key};
 use crate::sessions::Sessions;
@@ -107,7 +107,7 @@ impl Open {
     /// Whether a run's last step asked only for tools that may never get a result, such as `final_answer`.
     pub fn has_concluded(&self, run: RunId) -> bool {
         let mut tools = self.latest_tools(run).peekable();
-        tools.peek().is_some() && tools.all(|(_, tool)| !tool.is_real())
+        tools.peek().is_some() && tools.all(|(_, tool)| tool.may_conclude())
     }
 
     /// Whether a sub-agent has answered while its tool is still open. No person speaks inside a tool,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use overhear_model::call::{Call, Failure, McpCall, ToolCall, ToolOutcome};
+use overhear_model::call::{Call, Failure, McpCall, Purpose, ToolCall, ToolOutcome};
 use overhear_model::content::Text;
 use overhear_model::hash::Hash;
 use overhear_model::link::Evidence;
@@ -51,18 +51,6 @@ pub struct Tool {
     last: Time,
     observed: Option<Box<Observed>>,
     charge: Charge,
-}
-
-/// Whether a result is to be expected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Work,
-    /// Text that may be a tool call or a plain answer.
-    Doubtful,
-    /// The request allowed no other response, which is how programs ask for an answer that fits a schema.
-    Forced,
-    /// Its name says that it carries the answer.
-    Final,
 }
 
 /// A string among a tool's arguments that can show what the tool started.
@@ -145,7 +133,8 @@ impl Tool {
             self.quotes = vec![Phrase::of(&self.call.name)];
         }
         // What goes into an answer is not handed to a sub-agent.
-        if matches!(self.purpose, Purpose::Work | Purpose::Doubtful) {
+        let is_forced = self.purpose == Purpose::MaybeFinal && !self.call.in_text;
+        if self.purpose != Purpose::Final && !is_forced {
             let strengths = texts.iter().map(|Text(text)| (text, Strength::of(text)));
             let mut strong: Vec<_> = strengths.filter(|&(_, strength)| strength > Strength::None).collect();
             strong.sort_by_key(|(text, _)| Reverse(text.len()));
@@ -199,6 +188,11 @@ impl Tool {
     /// Whether it counts as a tool call even if no result comes.
     pub fn is_real(&self) -> bool {
         self.purpose == Purpose::Work || self.has_started()
+    }
+
+    /// Whether its run may be over though no result comes.
+    pub fn may_conclude(&self) -> bool {
+        !self.is_real() || self.purpose == Purpose::MaybeFinal && self.observed.is_none()
     }
 
     pub fn is_retold_in(&self, text: &Words) -> bool {

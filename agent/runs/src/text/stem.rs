@@ -44,9 +44,9 @@ impl Stem {
 
     /// How a `message` that has one of the keys, and `rest` after that point, has grown from this one.
     pub fn growth(&self, message: &str, key: Key, rest: &Words) -> Option<Growth> {
-        let moved = self.keys.iter().position(|&own| own == key).filter(|_| message.len() > self.len)?;
+        let moved = self.keys.iter().position(|&own| own == key)?;
         match self.closing[..moved].iter().all(|&line| rest.contains(line)) {
-            true => Some(Growth::Whole),
+            true => (message.len() > self.len).then_some(Growth::Whole),
             false => (moved == 1).then_some(Growth::NewLastLine),
         }
     }

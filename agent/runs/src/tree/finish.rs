@@ -1,13 +1,13 @@
 //! Takes a call's place back when the call has ended.
 
-use overhear_model::call::{Clues, Inference, ToolCall};
+use overhear_model::call::{Clues, Inference, Purpose, ToolCall};
 use overhear_model::label::{Label, labels};
 use overhear_model::span::{Span, SpanContext, SpanKind};
 
 use super::{Lone, Place, Seat, Tree};
 use crate::history::Mark;
 use crate::ids::{RecordId, RunId};
-use crate::open::{Closing, Heading, Ledger, Parent, Purpose, Run, Tool};
+use crate::open::{Closing, Heading, Ledger, Parent, Run, Tool};
 use crate::sessions::Ended;
 use crate::text::{Phrase, Strength, Template, Words};
 
@@ -182,14 +182,12 @@ impl Tree {
 
 /// In the model's order.
 fn asked<'a>(inference: &'a Inference, clues: &'a Clues) -> impl Iterator<Item = Asked<'a>> {
-    let native = inference.tool_calls.iter().map(|call| match call.carries_answer() {
-        true => (call, Purpose::Final),
-        false => (call, if clues.forces_tool { Purpose::Forced } else { Purpose::Work }),
-    });
-    native.chain(clues.actions.iter().map(|action| match action.concludes || action.call.carries_answer() {
-        true => (&action.call, Purpose::Final),
-        false => (&action.call, if action.doubtful { Purpose::Doubtful } else { Purpose::Work }),
-    }))
+    let unless_final = if clues.forces_tool { Purpose::MaybeFinal } else { Purpose::Work };
+    let purpose = move |call: &ToolCall| {
+        if ToolCall::is_final_name(&call.name) { Purpose::Final } else { unless_final }
+    };
+    let native = inference.tool_calls.iter().map(move |call| (call, purpose(call)));
+    native.chain(clues.actions.iter().map(|action| (&action.call, action.purpose)))
 }
 
 /// What the program takes for the answer, if the response gives one.
@@ -200,11 +198,9 @@ fn answer_text<'a>(inference: &'a Inference, clues: &'a Clues) -> Option<&'a str
             let label = labels(text).filter(|found| found.label == Label::Answer).last();
             Some(&text[label.map_or(0, |found| found.value)..])
         }
-        // In code, the answer is the last string.
-        Some((call, Purpose::Final)) if call.in_text => {
-            call.argument_texts.last().map(|text| text.0.as_str())
-        }
-        Some((call, Purpose::Final | Purpose::Forced)) => {
+        Some((call, purpose))
+            if purpose == Purpose::Final || purpose == Purpose::MaybeFinal && !call.in_text =>
+        {
             call.argument_texts.iter().map(|text| text.0.as_str()).max_by_key(|text| text.len())
         }
         Some(_) => None,

@@ -80,3 +80,15 @@ fn equal_results_of_reworded_calls_stall_a_run() {
         assert_eq!(sim.run_spans()[0].1.is_looping(), stalled);
     }
 }
+
+#[test]
+fn code_that_asks_a_sub_agent_and_answers_ends_its_run() {
+    let Reply::Action(action) = act("code", "Find the history of Trondheim") else { panic!() };
+    let mut sim = Sim::new();
+    sim.step(&mut Chat::acting("a", "Hi"), Reply::Action(Action { purpose: Purpose::MaybeFinal, ..action }));
+    let call = sim.request(Chat::new("sub", "Task: Find the history of Trondheim").call());
+    sim.wait(100);
+    sim.finish(call, &text("Old"));
+    sim.wait(30);
+    assert_eq!(sim.tree(), "run:answered(a code?(run:answered(sub)))");
+}

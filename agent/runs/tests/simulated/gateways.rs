@@ -95,6 +95,21 @@ fn a_tap_on_both_sides_counts_once_while_users_overlap() {
 }
 
 #[test]
+fn a_quick_call_through_a_tapped_gateway_is_not_taken_for_part_of_a_slow_one_with_the_same_answer() {
+    let mut sim = Sim::new();
+    let [slow, quick] = [11, 12].map(|process| {
+        let client =
+            sim.request(on_socket(by("curl", process, Chat::without_tools("a", "Hi").call()), 40_000, 4000));
+        let outbound = sim.request(on_socket(by("gateway", 2, translated(&client)), 40_001, 8080));
+        [client, outbound]
+    });
+    for views in [quick, slow] {
+        finish_all(&mut sim, &views, &text("Hello"));
+    }
+    assert_eq!((&*sim.shutdown().tree(), sim.tokens()), ("a(real) a(real)", 200));
+}
+
+#[test]
 fn two_clients_of_two_local_servers_stay_apart() {
     let mut sim = Sim::new();
     let chat = Chat::without_tools("a", "Good film?");

@@ -99,7 +99,7 @@ fn another_users_longer_question_answers_nothing() {
 #[test]
 fn a_doubtful_action_without_a_result_was_an_answer() {
     let Reply::Action(action) = act("code", "print(1)") else { panic!() };
-    let doubtful = Reply::Action(Action { doubtful: true, ..action });
+    let doubtful = Reply::Action(Action { purpose: Purpose::Doubtful, ..action });
     let (mut sim, mut chat) = (Sim::new(), Chat::acting("b", "Yo"));
     sim.step(&mut Chat::acting("a", "Hi"), doubtful.clone());
     sim.step(&mut chat, doubtful.clone());
@@ -114,7 +114,7 @@ fn a_doubtful_action_without_a_result_was_an_answer() {
 fn a_persons_reply_to_a_doubtful_action_is_no_result() {
     let Reply::Action(action) = act("code", "ls") else { panic!() };
     let (mut sim, mut chat) = (Sim::new(), Chat::acting("a", "Hi"));
-    sim.step(&mut chat, Reply::Action(Action { doubtful: true, ..action }));
+    sim.step(&mut chat, Reply::Action(Action { purpose: Purpose::Doubtful, ..action }));
     chat.texts[1].clear();
     sim.step(chat.user("Thanks, and for hidden files?"), text("Add -a"));
     assert_eq!(sim.shutdown().tree(), "run:answered(a) a");
@@ -122,11 +122,12 @@ fn a_persons_reply_to_a_doubtful_action_is_no_result() {
 
 #[test]
 fn the_last_step_may_close_a_growing_message_in_another_way() {
-    let closing = "\nRespond with an action.";
+    let closing =
+        "\nRespond with an action, which is the name of a tool on one line and its input on another.";
     let (mut sim, mut chat) = (Sim::new(), Chat::acting("a", &format!("{TEMPLATE} Rain?{closing}")));
     grow(&mut sim, &mut chat, act("weather", "Oslo"), "dry", closing);
     grow(&mut sim, &mut chat, act("finish", "now"), "Completed.", closing);
-    let prompt = chat.rewind(1).replace("an action", "the answer");
+    let prompt = chat.rewind(1).replace(closing, "\nAnswer.");
     sim.step(chat.user(&prompt), text("No"));
     assert_eq!(
         (&*sim.tree(), sim.tool_spans()[1].1.result_bytes),
