@@ -31,7 +31,7 @@ const MAX_RECENT: usize = 256;
 const LAST_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V6(Ipv6Addr::from_bits(u128::MAX)), u16::MAX);
 
 pub struct Forwarding {
-    /// The views in flight with nothing known within them: by `Site`, then by where a client's request went.
+    /// The views in flight with nothing known within them: by `Site` and number of results, then by where a client's request went.
     unforwarded: BTreeSet<(Key, Option<SocketAddr>, CallId)>,
     /// Undecided views that have finished, in the order of their requests.
     waiting: BTreeMap<CallId, Flight>,
@@ -76,12 +76,14 @@ impl Forwarding {
     }
 
     /// Notes that a gateway may be working on a view's request.
-    pub fn open(&mut self, call: &Call) {
-        self.unforwarded.extend(entry(call));
+    pub fn open(&mut self, flight: &Flight) {
+        self.unforwarded.extend(entries(flight));
     }
 
-    pub fn close(&mut self, call: &Call) {
-        entry(call).map(|entry| self.unforwarded.remove(&entry));
+    pub fn close(&mut self, flight: &Flight) {
+        for entry in entries(flight) {
+            self.unforwarded.remove(&entry);
+        }
     }
 
     /// The open view that a client's request with so many tool `results` may be the forwarded form of.
@@ -94,7 +96,7 @@ impl Forwarding {
         if call.side != Side::Client || self.unforwarded.is_empty() {
             return None;
         }
-        let entries = sites(call).flat_map(|site| {
+        let entries = sites(call).map(|site| Key::of((site, results))).flat_map(|site| {
             // Calls to the same destination are its neighbours, of which there may be thousands.
             let own = destination(call).unwrap_or(LAST_ADDRESS);
             let before = (site, None, CallId::FIRST)..(site, Some(own), CallId::FIRST);
@@ -102,7 +104,7 @@ impl Forwarding {
             [before, after].into_iter().flat_map(|range| self.unforwarded.range(range).take(MAX_TRIES))
         });
         let mut outers = entries.filter_map(|(_, _, id)| flights.get(id)).map(|outer| &**outer);
-        outers.find(|outer| outer.results == results && may_enclose(&outer.call, call))
+        outers.find(|outer| may_enclose(&outer.call, call))
     }
 
     /// Keeps a finished, undecided view until its answer is passed on.
@@ -201,15 +203,20 @@ impl Forwarding {
     }
 }
 
-fn entry(call: &Call) -> Option<(Key, Option<SocketAddr>, CallId)> {
-    let (site, destination) = match call.side {
-        Side::Server => (Site::Listener(listener(&call.connection.process)), None),
-        Side::Client => {
-            let destination = call.connection.addresses?.remote;
-            (Site::Host(host(destination.ip())), Some(destination))
-        }
-    };
-    Some((Key::of(site), destination, call.id))
+/// A gateway keeps the number of tool results. A server is also filed without it, to show that it is serving.
+fn entries(flight: &Flight) -> impl Iterator<Item = (Key, Option<SocketAddr>, CallId)> {
+    let call = &flight.call;
+    let (site, is_server) = (site_of(call), call.side == Side::Server);
+    let keys = site.map(|site| Key::of((site, flight.results))).into_iter().chain(site.filter(|_| is_server));
+    keys.map(move |key| (key, destination(call).filter(|_| !is_server), call.id))
+}
+
+/// Where a request has gone.
+fn site_of(call: &Call) -> Option<Key> {
+    Some(Key::of(match call.side {
+        Side::Server => Site::Listener(listener(&call.connection.process)),
+        Side::Client => Site::Host(host(destination(call)?.ip())),
+    }))
 }
 
 /// Where a client's request may come from. A gateway that is reached on loopback sends from any address.
@@ -248,7 +255,7 @@ fn may_enclose(outer: &Call, inner: &Call) -> bool {
         && generates(outer) == generates(inner)
         && outer.clues.teaches_actions == inner.clues.teaches_actions
         && is_further()
-        && entry(outer).is_some_and(|(site, ..)| sites(inner).any(|own| own == site))
+        && site_of(outer).is_some_and(|site| sites(inner).any(|own| own == site))
 }
 
 /// What a response is known by after a gateway. Vectors are not read, so their input stands for them.

@@ -189,7 +189,7 @@ impl Calls {
                 .is_none_or(|client| client.call.connection.process.id != flight.call.connection.process.id),
         };
         if may_be_forwarded {
-            self.forwarding.open(&flight.call);
+            self.forwarding.open(&flight);
         }
         flight.charge_to(&self.budget);
         self.flights.insert(flight.call.id, Box::new(flight));
@@ -207,7 +207,7 @@ impl Calls {
     /// Puts a new view within an earlier one.
     fn enter(&mut self, outer: Outer, call: &Call, tree: &mut Tree) -> Option<Within> {
         let mut flight = self.flights.remove(&outer.id)?;
-        self.forwarding.close(&flight.call);
+        self.forwarding.close(&flight);
         // Where servers are observed, a gateway around it would have been seen too.
         let around = self.forwarding.possible_outer(&flight.call, flight.results, &self.flights);
         if around.is_none_or(|around| around.call.side == Side::Client) {
@@ -235,7 +235,7 @@ impl Calls {
         client.below.inner = Some(server);
         client.below.is_named = true;
         if inner.call.connection.process.id == client.call.connection.process.id {
-            self.forwarding.close(&inner.call);
+            self.forwarding.close(inner);
         }
         // Once other spans name it, it must stay in their trace.
         if let (Standing::Within(within), Some(parent)) = (&mut inner.standing, client.context())
@@ -283,7 +283,7 @@ impl Calls {
         if billed.is_none() && flight.call.error.is_some() && outer.call.side == Side::Server {
             outer.below.inner = None;
             self.pairing.reopen(within.outer);
-            self.forwarding.open(&outer.call);
+            self.forwarding.open(outer);
         } else if within.evidence.is_some() {
             outer.below.billed = billed;
         }
@@ -309,7 +309,7 @@ impl Calls {
         let mut flight = *self.flights.remove(&id)?;
         flight.below.has_lookalike = self.pairing.has_lookalike(id);
         self.pairing.remove(id);
-        self.forwarding.close(&flight.call);
+        self.forwarding.close(&flight);
         while let Some(failed) = self.held.take_within(id) {
             failed.settle(tree);
         }
