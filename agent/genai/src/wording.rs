@@ -72,7 +72,12 @@ impl Collector {
     pub fn finish(mut self, may_be_text: bool) -> Wording {
         if !may_be_text {
             self.reply.clear();
-            self.news.push(b"", 2 * END);
+        }
+        if !may_be_text || self.news.cut {
+            self.news.drop_middle();
+        }
+        if self.reply.cut {
+            self.reply.drop_middle();
         }
         let decode = |excerpt: &Excerpt| Text(Str::new(&excerpt.bytes).decode().into_owned());
         Wording {
@@ -87,21 +92,27 @@ impl Collector {
 impl Excerpt {
     /// Adds a line. Past `limit`, only the ends stay.
     fn push(&mut self, text: &[u8], limit: usize) {
-        if !self.cut && self.bytes.len() + text.len() <= limit && text.len() > END {
-            // Doubling would leave much of the buffer unused.
-            self.bytes.reserve_exact(BREAK.len() + text.len());
-        }
-        if !self.bytes.is_empty() && !text.is_empty() {
+        self.cut |= self.bytes.len() + text.len() > limit;
+        if !self.bytes.is_empty() {
             self.bytes.extend_from_slice(BREAK);
         }
-        if !self.cut && self.bytes.len() + text.len() <= limit {
+        if !self.cut {
+            // Doubling would leave much of a large buffer unused.
+            self.bytes.reserve_exact(if text.len() > END { text.len() + BREAK.len() } else { 0 });
             return self.bytes.extend_from_slice(text);
         }
-        self.cut = true;
-        let skipped = text.len().saturating_sub(2 * END);
-        self.bytes.extend_from_slice(&text[..text.len().min(END)]);
-        self.bytes.extend_from_slice(&text[text.len().min(END + skipped)..]);
+        let (head, rest) = text.split_at(text.len().min(END.saturating_sub(self.bytes.len())));
+        self.bytes.extend_from_slice(head);
+        self.bytes.extend_from_slice(&rest[rest.len().saturating_sub(END + 1)..]);
+        // Moving the tail up after each of many short lines would be slow.
+        if self.bytes.len() > MAX_WHOLE - 2 * END {
+            self.drop_middle();
+        }
+    }
+
+    fn drop_middle(&mut self) {
         if self.bytes.len() > 2 * END {
+            self.cut = true;
             self.bytes.splice(END..self.bytes.len() - END, BREAK.iter().copied());
         }
     }

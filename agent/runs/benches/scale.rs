@@ -24,4 +24,20 @@ fn main() {
         let wrong: usize = scores.iter().map(|score| score.wrong_parents).sum();
         println!("{users:12}  {best:9.1}  {:5.2}  {wrong:13}", best / *first.get_or_insert(best));
     }
+    println!("\nA lone call with 8 KiB of prose to search: {:.1} µs", lone_call());
+}
+
+fn lone_call() -> f64 {
+    const CALLS: u32 = 200;
+    let page = include_str!("../../../docs/runs.md");
+    let prose = &page[..page.floor_char_boundary(8 << 10)];
+    let round = |_| {
+        let mut sim = sim::Sim::new();
+        sim.step(&mut sim::Chat::new("lead", "Hi"), sim::ask("search", "the history of Trondheim"));
+        for _ in 0..CALLS {
+            sim.step(&mut sim::Chat::without_tools("other", prose), sim::text("Done."));
+        }
+        sim.time.as_secs_f64() * 1e6 / f64::from(CALLS)
+    };
+    (0..ROUNDS).map(round).fold(f64::INFINITY, f64::min)
 }

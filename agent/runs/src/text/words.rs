@@ -7,7 +7,7 @@ use crate::index::Key;
 /// Odd, so that no word's part in a hash is ever multiplied away.
 const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
 /// Longer words count as several, so that a lone id or compound still has a first pair of words.
-const MAX_LETTERS: u32 = 8;
+const MAX_LETTERS: usize = 8;
 /// From here on come Thai, Chinese and the other scripts that put no spaces between words.
 const FIRST_UNSPACED: char = '\u{e00}';
 
@@ -86,31 +86,65 @@ impl Words {
     }
 
     fn read(&mut self, text: &str) {
-        let mut word = 0u64;
-        let mut letters = 0;
-        for character in text.chars() {
-            let is_letter = character.is_alphanumeric();
-            let stands_alone = character >= FIRST_UNSPACED;
-            if letters > 0 && (!is_letter || stands_alone || letters == MAX_LETTERS) {
-                self.push(std::mem::take(&mut word));
-                letters = 0;
-            }
-            if is_letter {
-                word = word.rotate_left(8) ^ u64::from(character.to_ascii_lowercase());
-                letters = if stands_alone { MAX_LETTERS } else { letters + 1 };
-            } else if character == '\n' {
-                self.line_starts.push(self.len());
-            }
+        let mut rest = text;
+        while let Some(&byte) = rest.as_bytes().first() {
+            let len = match byte {
+                b'\n' => {
+                    self.line_starts.push(self.len());
+                    1
+                }
+                _ if byte.is_ascii() && !byte.is_ascii_alphanumeric() => 1,
+                _ => self.read_word(rest),
+            };
+            rest = &rest[len..];
         }
-        if letters > 0 {
+    }
+
+    /// Reads the word or the sign that a text starts with, and gives its length.
+    fn read_word(&mut self, text: &str) -> usize {
+        if let Some((word, len)) = ascii_word(text.as_bytes()) {
             self.push(word);
+            return len;
         }
+        let mut word = 0u64;
+        let mut len = 0;
+        for character in text.chars().take(MAX_LETTERS) {
+            let stands_alone = character >= FIRST_UNSPACED;
+            if len > 0 && (stands_alone || !character.is_alphanumeric()) {
+                break;
+            }
+            if !character.is_alphanumeric() {
+                return character.len_utf8();
+            }
+            word = word.rotate_left(8) ^ u64::from(character.to_ascii_lowercase());
+            len += character.len_utf8();
+            if stands_alone {
+                break;
+            }
+        }
+        self.push(word);
+        len
     }
 
     fn push(&mut self, word: u64) {
         let mixed = word.wrapping_mul(BASE);
         self.sums.push(self.sums[self.len()].wrapping_mul(BASE).wrapping_add(mixed ^ mixed >> 32));
     }
+}
+
+/// What `read_word` would find, eight bytes at a time. `None` near the end, and where other scripts come in.
+fn ascii_word(text: &[u8]) -> Option<(u64, usize)> {
+    const ONES: u64 = u64::MAX / 255;
+    const HIGH: u64 = ONES << 7;
+    let bytes = Some(u64::from_be_bytes(*text.first_chunk()?)).filter(|bytes| bytes & HIGH == 0)?;
+    // Sets the high bit of each byte that lies in a range.
+    let within = |bytes: u64, first: u8, last: u8| {
+        (bytes + ONES * u64::from(0x80 - first)) & !(bytes + ONES * u64::from(0x7f - last)) & HIGH
+    };
+    let lower = bytes | (ONES * 0x20);
+    let letters = within(lower, b'a', b'z') | within(bytes, b'0', b'9');
+    let len = (!letters & HIGH).leading_zeros() / 8;
+    Some((lower.checked_shr(64 - 8 * len)?, len as usize))
 }
 
 impl Phrase {
@@ -152,7 +186,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn any_text_is_found_between_any_others(before in ".{0,40}", text in ".{0,40}", after in ".{0,40}") {
+        fn any_text_is_found_between_any_others(before in ".{0,40}", text in "([ -~]{1,12}|.){0,8}", after in ".{0,40}") {
             let words = Words::of(&format!("{before} {text}\n{after}"));
             let phrase = Phrase::of(&text);
             prop_assert!(words.contains(phrase));
