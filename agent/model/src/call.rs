@@ -45,7 +45,6 @@ pub struct Call {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a call is boxed as a whole")]
 pub enum CallKind {
     Model(Box<Inference>),
     Mcp(McpCall),

@@ -13,18 +13,25 @@ use overhear_runs::Settings;
 const ROUNDS: u64 = 5;
 
 fn main() {
+    // One round of one size, for a tool that counts instructions.
+    if let Some(users) = std::env::args().find_map(|argument| argument.parse().ok()) {
+        return println!("{:?}", simulate(users, 0));
+    }
     let mut first = None;
     println!("runs at once  µs a call  ratio  wrong parents");
     for users in [1000, 2000, 4000, 8000, 16_000, 32_000] {
-        let limits = Limits { memory: 4 << 30, ..Limits::default() };
-        let round = |seed| crowd::simulate(users, seed, sim::Sim::with(None, Settings::default(), limits));
-        let scores: Vec<_> = (0..ROUNDS).map(round).collect();
+        let scores: Vec<_> = (0..ROUNDS).map(|seed| simulate(users, seed)).collect();
         let times = scores.iter().map(|score| score.time.as_secs_f64() * 1e6 / score.calls as f64);
         let best = times.fold(f64::INFINITY, f64::min);
         let wrong: usize = scores.iter().map(|score| score.wrong_parents).sum();
         println!("{users:12}  {best:9.1}  {:5.2}  {wrong:13}", best / *first.get_or_insert(best));
     }
     println!("\nA lone call with 8 KiB of prose to search: {:.1} µs", lone_call());
+}
+
+fn simulate(users: usize, seed: u64) -> crowd::Score {
+    let limits = Limits { memory: 4 << 30, ..Limits::default() };
+    crowd::simulate(users, seed, sim::Sim::with(None, Settings::default(), limits))
 }
 
 fn lone_call() -> f64 {

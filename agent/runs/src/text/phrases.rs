@@ -1,8 +1,9 @@
 //! Which texts are evidence, and a search for many of them at once.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use overhear_model::memory::{allocation, hash_entry};
 
 use super::{Phrase, Words};
@@ -53,7 +54,11 @@ fn is_filler(word: &str) -> bool {
         for from good goodbye have hello help hey hi how i if in is it me morning much my no not of ok okay on or \
         please so test thank thanks that the there this to today very was we what when where which who why will \
         with world would yes you your";
-    word.len() < 10 && FILLERS.split(' ').any(|filler| filler.eq_ignore_ascii_case(word))
+    static PACKED: LazyLock<HashSet<u128>> = LazyLock::new(|| FILLERS.split(' ').map(pack).collect());
+    fn pack(word: &str) -> u128 {
+        word.bytes().fold(0, |packed, byte| packed << 8 | u128::from(byte.to_ascii_lowercase()))
+    }
+    word.len() <= size_of::<u128>() && PACKED.contains(&pack(word))
 }
 
 /// The openings and lengths of a changing set of phrases. An index says whose they are.
