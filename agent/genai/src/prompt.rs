@@ -267,8 +267,8 @@ impl Prompt {
             clues.history = history.turns.into();
             clues.results = history.results.into();
             let mut wording = history.wording.finish(clues.may_get_text_results());
-            wording.reply_acts =
-                lessons.as_ref().is_some_and(|lessons| actions::awaits_result(&wording.reply.0, lessons));
+            wording.reply_purpose =
+                lessons.as_ref().and_then(|lessons| actions::purpose(&wording.reply.0, lessons));
             clues.wording = Some(Box::new(wording));
         }
         (inference, clues, lessons)

@@ -84,7 +84,7 @@ impl Collector {
             reply: decode(&self.reply),
             news: decode(&self.news),
             cut: self.news.cut,
-            reply_acts: false,
+            reply_purpose: None,
         }
     }
 }

@@ -315,8 +315,8 @@ pub struct Wording {
     pub news: Text,
     /// The middle of `news` is left out.
     pub cut: bool,
-    /// `reply` calls a tool in its text.
-    pub reply_acts: bool,
+    /// Of the tool call in `reply`, if it has one.
+    pub reply_purpose: Option<Purpose>,
 }
 
 /// One message. Items that one response produced together are one turn.

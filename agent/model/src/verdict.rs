@@ -161,7 +161,23 @@ fn states_error(key: &str, value: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn only_an_objects_own_error_member_counts(key in "[a-d{}\\[\\]'é:]{0,8}", text in "[a-z{}\\[\\]'é:\"\\\\ ]{0,40}") {
+            let escaped = text.replace('\\', r"\\").replace('"', r#"\""#);
+            let member = format!(r#""{key}": "{escaped}""#);
+            let own = Verdict::of(&format!(r#"{{{member}, "error": "no"}}"#));
+            let nested = Verdict::of(&format!(r#"{{{member}, "job": {{"error": "no"}}}}"#));
+            prop_assert_eq!((own, nested == Verdict::Error), (Verdict::Error, false));
+        }
+    }
 
     #[test]
     fn these_open_as_errors() {

@@ -46,6 +46,24 @@ fn scrape(settings: Settings, spans: Vec<Span>) -> String {
 }
 
 #[test]
+fn a_call_without_usage_is_not_unpriced_and_a_late_run_is_in_no_histogram() {
+    let unpriced = call_with(1, |model| model.inference.cost = None);
+    let unmetered = call_with(2, |model| {
+        model.inference.usage = Default::default();
+        model.inference.cost = None;
+    });
+    let late = run(3, RunSpan { joined_late: true, ..RunSpan::default() });
+    let scrape = scrape(Settings::default(), vec![unpriced, unmetered, late]);
+    let names = [
+        "overhear_calls_unpriced_total",
+        "overhear_calls_unmetered_total",
+        "overhear_runs_total",
+        "gen_ai_invoke_agent_duration_seconds_count",
+    ];
+    assert_eq!(names.map(|name| sum_in(&scrape, name, "")), [1.0, 1.0, 1.0, 0.0]);
+}
+
+#[test]
 fn each_span_is_counted_whatever_the_sample() {
     let mut spans = whole_trace();
     spans.push(call_with(7, |model| model.inference.cost = None));

@@ -43,9 +43,9 @@ pub fn read(answer: &str, lessons: &Lessons, digest: &Digest, content: bool) -> 
     written(answer, lessons).into_iter().take(MAX_ACTIONS).filter_map(action).collect()
 }
 
-/// Whether a model's text surely calls a tool that does not end the run.
-pub fn awaits_result(answer: &str, lessons: &Lessons) -> bool {
-    written(answer, lessons).iter().any(|action| action.purpose == Purpose::Work)
+/// Of the first action in a model's text.
+pub fn purpose(answer: &str, lessons: &Lessons) -> Option<Purpose> {
+    written(answer, lessons).first().map(|action| action.purpose)
 }
 
 fn written(answer: &str, lessons: &Lessons) -> Vec<Written> {

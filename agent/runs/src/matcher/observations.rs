@@ -52,7 +52,12 @@ pub fn is_in_mid_run(request: &Request) -> bool {
     };
     // A user may paste an error too.
     let opens_as_result = || Observation::opening(request.news()).is_some_and(|found| !found.is_error());
-    wording.reply_acts
+    let follows_action = match wording.reply_purpose {
+        Some(Purpose::Work) => true,
+        Some(Purpose::Doubtful) => !is_from_a_person(request.news().trim()),
+        Some(Purpose::MaybeFinal | Purpose::Final) | None => false,
+    };
+    follows_action
         || request.history.reply().is_some() && opens_as_result()
         || request.clues.teaches_actions && ends_in_observation(request.news())
 }

@@ -75,3 +75,15 @@ fn ten_thousand_calls_can_be_in_flight() {
     // Each is a run with one call.
     assert_eq!((sim.spans.len(), sim.health.runs_evicted.get()), (20_000, 0));
 }
+
+#[test]
+fn calls_past_the_limit_are_placed_when_they_end() {
+    let mut sim = Sim::new();
+    let lone = |n: u32| Chat::without_tools("a", &n.to_string()).call();
+    let calls: Vec<_> = (0..15_000).map(|n| sim.request(lone(n))).collect();
+    let admitted = sim.runs.pending().len();
+    println!("{admitted} lone calls in flight fill their share of {} bytes", Limits::default().runs_memory());
+    assert!((10_000..calls.len()).contains(&admitted), "{admitted}");
+    calls.into_iter().for_each(|call| drop(sim.finish(call, &text("Done"))));
+    assert_eq!(sim.spans.len(), 15_000);
+}

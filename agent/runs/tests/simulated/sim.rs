@@ -38,6 +38,8 @@ pub struct Chat {
     pub process: u64,
     /// Its process's service.
     pub service: &'static str,
+    /// Of the last action in its history.
+    pub purpose: Purpose,
     /// The text of each turn.
     pub texts: Vec<String>,
     pub offers_tools: bool,
@@ -146,6 +148,7 @@ impl Chat {
             name,
             process: 1,
             service: "app",
+            purpose: Purpose::Work,
             texts: vec![],
             offers_tools: true,
             turns: vec![],
@@ -198,6 +201,7 @@ impl Chat {
 
     /// Adds a response to the history, and the results of the tools that it calls through the API.
     pub fn hear(&mut self, finished: &mut Call) {
+        self.purpose = finished.clues.actions.first().map_or(self.purpose, |action| action.purpose);
         let acted = finished.clues.actions.first().map(|action| written(&action.call));
         for &hash in &finished.clues.outputs {
             self.turn(Author::Assistant, hash, acted.as_ref().unwrap_or(&finished.clues.answer.0));
@@ -223,7 +227,7 @@ impl Chat {
         let reply = Text(reply.map(|at| self.texts[at].clone()).unwrap_or_default());
         let clues = Clues {
             wording: Some(Box::new(Wording {
-                reply_acts: reply.0.starts_with("Action:"),
+                reply_purpose: reply.0.starts_with("Action:").then_some(self.purpose),
                 reply,
                 news,
                 cut: false,

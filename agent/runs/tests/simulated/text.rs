@@ -115,9 +115,18 @@ fn a_persons_reply_to_a_doubtful_action_is_no_result() {
     let Reply::Action(action) = act("code", "ls") else { panic!() };
     let (mut sim, mut chat) = (Sim::new(), Chat::acting("a", "Hi"));
     sim.step(&mut chat, Reply::Action(Action { purpose: Purpose::Doubtful, ..action }));
-    chat.texts[1].clear();
     sim.step(chat.user("Thanks, and for hidden files?"), text("Add -a"));
     assert_eq!(sim.shutdown().tree(), "run:answered(a) a");
+}
+
+#[test]
+fn a_doubtful_actions_result_after_the_grace_time_is_joined_late() {
+    let Reply::Action(action) = act("code", "make") else { panic!() };
+    let (mut sim, mut chat) = (Sim::new(), Chat::acting("a", "Hi"));
+    sim.step(&mut chat, Reply::Action(Action { purpose: Purpose::Doubtful, ..action }));
+    sim.wait(60);
+    sim.step(chat.user("3 files built"), text("Done"));
+    assert_eq!(sim.run_spans().iter().map(|(_, run)| run.joined_late).collect::<Vec<_>>(), [false, true]);
 }
 
 #[test]
