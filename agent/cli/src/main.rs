@@ -4,6 +4,7 @@ mod child;
 mod commands;
 mod config;
 mod confinement;
+mod flags;
 mod helper;
 mod key;
 mod log;

@@ -13,6 +13,7 @@ use overhear_confine::identity;
 use overhear_export::{Exporter, Names};
 use overhear_genai::{Genai, Prices};
 use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
+use overhear_model::clock::{Step, WallTimes};
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::ProcessId;
@@ -22,6 +23,7 @@ use overhear_view::{Mode, Terminal};
 use overhear_wire::Wire;
 
 use crate::confinement::{self, Confinement};
+use crate::flags::{LimitFlags, RunFlags};
 use crate::helper::{Helper, Inherited};
 use crate::key;
 use crate::naming::Naming;
@@ -53,9 +55,9 @@ pub struct Settings {
     #[arg(long, value_name = "FILE", help_heading = "Calls")]
     prices: Option<PathBuf>,
     #[command(flatten)]
-    runs: overhear_runs::Settings,
+    runs: RunFlags,
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: LimitFlags,
 }
 
 impl Settings {
@@ -93,6 +95,7 @@ pub struct Pipeline {
     wire: Wire,
     pub naming: Naming,
     runs: Runs,
+    wall_times: WallTimes,
     names: Names,
     pub exporter: Exporter,
     terminal: Option<Terminal>,
@@ -111,7 +114,7 @@ impl Pipeline {
     pub fn start(settings: &Settings, purpose: Purpose) -> Result<Self> {
         let Purpose { mode, one_trace, user, inherited, packet_socket } = purpose;
         confinement::drop_privileges()?;
-        let (limits, health) = (settings.limits, Arc::<Health>::default());
+        let (limits, health) = (Limits::from(settings.limits), Arc::<Health>::default());
         let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
         let home = user.map(|user| user.dir).or_else(env::home_dir);
         let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
@@ -131,7 +134,8 @@ impl Pipeline {
         }
         let keeper = confinement.complete(inherited, packet_socket)?;
         let (content, providers) = (exporter.wants_content(), settings.providers.clone());
-        let runs = overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone() };
+        let runs =
+            overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone().into() };
         Ok(Self {
             flush: if is_live { LIVE_FLUSH } else { FLUSH },
             wire: Wire::new(limits, health.clone()),
@@ -144,6 +148,7 @@ impl Pipeline {
                 pods: None,
             },
             runs: Runs::new(runs, limits, health.clone()),
+            wall_times: WallTimes::default(),
             names,
             exporter,
             terminal: (!settings.quiet).then(|| Terminal::new(mode, limits, health.clone())),
@@ -174,6 +179,7 @@ impl Pipeline {
         }
         while let Some(mut span) = self.runs.poll() {
             self.naming.rename(&mut span.process);
+            self.wall_times.convert(&mut span);
             self.names.redact_span(&mut span);
             if let Some(terminal) = &mut self.terminal {
                 terminal.span(&span);
@@ -218,7 +224,18 @@ impl ChunkSink for Pipeline {
         if let Some(terminal) = &mut self.terminal {
             terminal.tick(now, &pending);
         }
+        // The exporter takes their ages from the wall clock.
+        pending.iter_mut().for_each(|open| open.since = self.wall_times.current().to_wall(open.since));
         self.exporter.set_pending(pending);
+    }
+
+    fn clock_step(&mut self, step: Step) {
+        tracing::debug!(
+            "the wall clock was stepped, by {:+.3} s in all since the start",
+            step.shift.0 as f64 / 1e9
+        );
+        self.wall_times.step(step);
+        self.naming.genai.set_clock_shift(step.shift);
     }
 }
 

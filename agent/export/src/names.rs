@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use overhear_model::content::{Content, MessagePart};
 use overhear_model::hash::HashKey;
+use overhear_model::leaf::Value;
 use overhear_model::process::{Process, Service};
 use overhear_model::span::{ModelSpan, Pending, PendingKind, Span, SpanKind};
 use overhear_redact::Redactor;
@@ -61,6 +62,14 @@ impl Names {
                 self.fields(&mut **run);
                 run.provider.iter_mut().for_each(|provider| self.name(provider));
                 run.unanswered.iter_mut().for_each(|(_, call)| self.fields(call));
+            }
+            SpanKind::Leaf(leaf) => {
+                self.name(&mut leaf.name);
+                for (attribute, value) in &mut leaf.attributes {
+                    if let Value::Text(text) = value {
+                        self.attribute(attribute, text);
+                    }
+                }
             }
             SpanKind::Workflow { name } => self.name(name),
         }

@@ -1,16 +1,22 @@
 //! One model call, from the end of its request to the end of its response.
 
+use std::sync::Arc;
+
 use overhear_model::call::{Call, CallEvent, CallKind, Cost, Detail, Inference, Operation, Server, Usage};
+use overhear_model::chunk::Connection;
 use overhear_model::http::{Ending, Incomplete, Response};
+use overhear_model::ignored::Ignored;
+use overhear_model::memory::HeapSize;
 use overhear_model::time::Time;
 
+use crate::actions::Lessons;
 use crate::apis::{self, Api, Route};
 use crate::context::{self, Context, Origin};
 use crate::fault::Fault;
 use crate::json::Json;
 use crate::prices::Purchase;
 use crate::prompt::Prompt;
-use crate::reply::Reply;
+use crate::reply::{EventKind, Reply};
 use crate::{headers, provider};
 
 pub struct ModelCall {
@@ -22,6 +28,7 @@ pub struct ModelCall {
     owner: Option<&'static str>,
     operation: Option<Operation>,
     trust_ids: bool,
+    lessons: Option<Arc<Lessons>>,
     path: String,
     /// The path can be nothing but a model call.
     certain: bool,
@@ -37,6 +44,7 @@ pub struct ModelCall {
     lost_any: bool,
     /// Some of the response was no JSON.
     garbled: bool,
+    /// The heap size of `call`, which is too slow to find for each event.
     request_size: usize,
 }
 
@@ -60,8 +68,8 @@ impl ModelCall {
         whole: bool,
         now: Time,
     ) -> Self {
-        let (operation, trust_ids, request_size) = (prompt.operation, prompt.trust_ids, prompt.size());
-        let (inference, clues) = prompt.finish(whole);
+        let Prompt { operation, trust_ids, .. } = prompt;
+        let (inference, clues, lessons) = prompt.finish(whole, &mut context.agents);
         let mut call = Self {
             reply: Reply::new(origin.content),
             call: context.call(origin, clues, CallKind::Model(Box::new(inference)), now),
@@ -69,6 +77,7 @@ impl ModelCall {
             owner: route.owner,
             operation,
             trust_ids,
+            lessons,
             path: origin.path.clone(),
             certain: route.certain,
             announced: false,
@@ -78,16 +87,21 @@ impl ModelCall {
             lost_start: false,
             lost_any: false,
             garbled: false,
-            request_size,
+            request_size: 0,
         };
         call.label(context);
+        call.request_size = call.call.heap_size();
         call
     }
 
     /// Says that the request is over. Without this, only a model's answer makes it a call.
     pub fn announce(&mut self, context: &mut Context) {
         let content = self.inference().and_then(|inference| inference.content.take());
-        context.events.push_back(CallEvent::Requested(self.call.clone()));
+        let wording = self.call.clues.wording.take();
+        self.request_size -= wording.heap_size();
+        let mut requested = self.call.clone();
+        requested.clues.wording = wording;
+        context.events.push_back(CallEvent::Requested(requested));
         if let Some(inference) = self.inference() {
             inference.content = content;
         }
@@ -98,11 +112,12 @@ impl ModelCall {
         self.call.incomplete.get_or_insert(cause);
     }
 
-    pub fn response(&mut self, response: &Response<'_>, time: Time) {
+    pub fn response(&mut self, context: &Context, response: &Response<'_>, time: Time) {
         self.call.status = response.status;
         self.last_seen = Some(time);
         if self.refused() {
-            self.call.clues.retry_after = headers::retry_after(response.headers, time);
+            self.call.clues.retry_after =
+                headers::retry_after(response.headers, context.clock_shift.to_wall(time));
             self.reply.fault = response.headers.get("x-amzn-errortype").map(Fault::named);
         } else {
             (self.api.headers)(&mut self.reply, response.headers);
@@ -118,12 +133,14 @@ impl ModelCall {
         if !self.recognised {
             let api = (self.api.answers)(name, document).then_some(self.api);
             let Some(api) = api.or_else(|| apis::answering(name, document)) else { return };
-            (self.api, self.recognised) = (api, true);
+            self.api = api;
+            self.recognised = true;
         }
         (self.api.answer)(&mut self.reply, name, document);
-        if std::mem::take(&mut self.reply.produced) {
+        if self.reply.end_event() == EventKind::Output {
             let (_, last, count) = self.output.get_or_insert((time, time, 0));
-            (*last, *count) = (time, count.saturating_add(1));
+            *last = time;
+            *count = count.saturating_add(1);
         }
     }
 
@@ -131,16 +148,18 @@ impl ModelCall {
     pub fn fragment(&mut self, document: Json<'_>, time: Time) {
         if document.is_object() && self.output.is_none() {
             self.document("", document, time);
-            self.reply.restart();
-            (self.reply.done, self.output) = (false, None);
+            self.reply.discard_output();
+            self.output = None;
         }
     }
 
     /// The stream's closing word makes its latest counts final.
     pub fn end_of_stream(&mut self, time: Time) {
         self.last_seen = Some(time);
-        self.reply.done = true;
-        self.reply.meter.settled = self.reply.meter.last_word(self.reply.fault.is_none()).is_some();
+        self.reply.conclude();
+        if self.reply.meter.last_word(self.reply.fault.is_none()).is_some() {
+            self.reply.meter.settle();
+        }
     }
 
     /// Notes that some of the response is missing. The body of an HTTP error may be anything.
@@ -157,29 +176,28 @@ impl ModelCall {
     /// Gives up all that grows with the request.
     pub fn shed_request(&mut self) {
         self.mark(Incomplete::MemoryLimit);
-        (self.call.clues.history, self.call.clues.results) = Default::default();
+        self.call.clues.history = Default::default();
+        self.call.clues.results = Default::default();
+        self.call.clues.wording = None;
         if let Some(inference) = self.inference() {
             inference.content = None;
         }
-        self.request_size = 0;
+        self.request_size = self.call.heap_size();
     }
 
-    pub fn size(&self) -> usize {
-        size_of::<Call>() + size_of::<Inference>() + self.path.len() + self.request_size + self.reply.size()
+    pub fn connection(&self) -> &Arc<Connection> {
+        &self.call.connection
     }
 
     /// Whether the response has already shown that this is no call: a redirect, or some other service's text.
     pub fn is_disproved(&self) -> bool {
-        self.call.status.is_some_and(|status| (300..400).contains(&status))
-            || self.garbled && !self.certain && !self.recognised && !self.refused()
+        self.is_redirected() || self.garbled && !self.certain && !self.recognised && !self.refused()
     }
 
     pub fn finish(mut self, context: &mut Context, ending: Ending, time: Time) {
-        let answered = self.recognised || self.reply.meter.settled;
-        let failed = self.refused() || self.reply.fault.is_some();
-        let other_answer = ending == Ending::Complete && !self.lost_any && !failed && !self.certain;
-        if !answered && (!self.announced || other_answer) || self.is_disproved() {
-            context.health.messages_skipped.add(u64::from(self.announced && self.garbled));
+        let failed = self.has_failed();
+        if let Some(reason) = self.why_no_call(ending) {
+            context.health.ignore(reason, self.connection());
             context.events.extend(self.announced.then_some(CallEvent::Withdrawn(self.call.id)));
             return;
         }
@@ -189,21 +207,22 @@ impl ModelCall {
         self.label(context);
 
         // SDKs close the connection as soon as they have read a stream's last event.
-        let over = self.reply.done || failed;
+        let over = self.reply.is_concluded() || failed;
         self.call.end = self.last_seen.filter(|_| over && ending != Ending::Complete).unwrap_or(time);
         if failed {
             let fault = self.reply.fault.take().unwrap_or_default();
             self.call.error = Some(context.codes.error_type(fault, self.call.status));
-        } else if !over || matches!(ending, Ending::Unknown(_)) && !self.reply.meter.settled {
+        } else if !over || matches!(ending, Ending::Unknown(_)) && !self.reply.meter.is_final() {
             context::cut_short(&mut self.call, ending);
         }
         let ended = ending == Ending::Complete;
         self.timings(ended || over);
         self.meter(context, ended && !failed);
-        let Self { mut call, mut reply, trust_ids, .. } = self;
+        let Self { mut call, mut reply, trust_ids, lessons, .. } = self;
         call.incomplete = call.incomplete.or(reply.flaw);
         if let CallKind::Model(inference) = &mut call.kind {
-            (inference.response_id, inference.response_model) = (reply.id.take(), reply.model.take());
+            inference.response_id = reply.id.take();
+            inference.response_model = reply.model.take();
             inference.conversation_id = inference.conversation_id.take().or(reply.conversation_id.take());
             inference.embedding_dimensions = reply.dimensions.or(inference.embedding_dimensions);
             if inference.provider == "openai" || inference.provider == "azure.ai.openai" {
@@ -215,8 +234,9 @@ impl ModelCall {
             } else {
                 inference.details.retain(|(detail, _)| *detail == Detail::BedrockGuardrailId);
             }
+            reply.read_text(&context.digest, lessons.as_deref(), ended && !failed, &mut call.clues);
             reply.output(&context.digest, trust_ids, ended && !failed, inference, &mut call.clues);
-            if matches!(inference.operation, Operation::Embeddings | Operation::Rerank) {
+            if !inference.operation.generates() {
                 call.clues.outputs.clear();
             } else {
                 inference.embedding_dimensions = None;
@@ -225,11 +245,35 @@ impl ModelCall {
         context.events.push_back(CallEvent::Finished(call));
     }
 
-    fn inference(&mut self) -> Option<&mut Inference> {
-        match &mut self.call.kind {
-            CallKind::Model(inference) => Some(inference),
-            CallKind::Mcp(_) => None,
+    /// Why the exchange is no call after all, now that it has ended. `None` if it is one.
+    fn why_no_call(&self, ending: Ending) -> Option<Ignored> {
+        let answered = self.recognised || self.reply.meter.is_final();
+        let other_answer =
+            ending == Ending::Complete && !self.lost_any && !self.has_failed() && !self.certain;
+        if (answered || self.announced && !other_answer) && !self.is_disproved() {
+            return None;
         }
+        Some(if self.is_redirected() {
+            Ignored::Redirect
+        } else if self.announced && self.garbled {
+            Ignored::ResponseNotJson
+        } else if self.call.incomplete == Some(Incomplete::BytesLost) {
+            Ignored::BytesLost
+        } else {
+            Ignored::UnknownResponse
+        })
+    }
+
+    fn is_redirected(&self) -> bool {
+        self.call.status.is_some_and(|status| (300..400).contains(&status))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.refused() || self.reply.fault.is_some()
+    }
+
+    fn inference(&mut self) -> Option<&mut Inference> {
+        self.call.inference_mut()
     }
 
     fn refused(&self) -> bool {
@@ -267,7 +311,7 @@ impl ModelCall {
             !self.refused() && (self.recognised || self.call.status.is_some() || self.call.error.is_none());
         let Call { kind: CallKind::Model(inference), server, start, .. } = &mut *self.call else { return };
         let meter = &mut self.reply.meter;
-        let generates = !matches!(inference.operation, Operation::Embeddings | Operation::Rerank);
+        let generates = inference.operation.generates();
         if !generates {
             meter.usage = Usage { output: None, reasoning: None, ..meter.usage };
         }
@@ -276,8 +320,15 @@ impl ModelCall {
         let metered = last_word.is_some_and(|usage| !generates || usage.output.is_some());
         inference.usage_missing = expected && !metered;
         if metered && (!generates || inference.usage.input.is_some()) {
-            inference.cost = price(context, server.as_ref(), &self.path, *start, inference, &self.reply);
+            let date = context.clock_shift.to_wall(*start);
+            inference.cost = price(context, server.as_ref(), &self.path, date, inference, &self.reply);
         }
+    }
+}
+
+impl HeapSize for ModelCall {
+    fn heap_size(&self) -> usize {
+        self.path.heap_size() + self.request_size + self.reply.heap_size()
     }
 }
 

@@ -5,11 +5,16 @@ use std::sync::Arc;
 
 use overhear_model::call::{Call, CallEvent, CallId, CallKind, Clues, Server};
 use overhear_model::chunk::Connection;
+use overhear_model::clock::Shift;
 use overhear_model::health::Health;
-use overhear_model::http::{Ending, Request, Side};
+use overhear_model::heap_size;
+use overhear_model::http::{Ending, Interest, Request, Side};
+use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
+use overhear_model::memory::Budget;
 use overhear_model::time::Time;
 
+use crate::agent::Agents;
 use crate::digest::Digest;
 use crate::fault::Codes;
 use crate::headers::{self, Identity};
@@ -20,9 +25,13 @@ pub struct Context {
     pub config: Config,
     pub limits: Limits,
     pub health: Arc<Health>,
+    pub budget: Budget,
     pub digest: Arc<Digest>,
     pub codes: Codes,
+    pub agents: Agents,
     pub mcp: Mcp,
+    /// For prices and headers that go by the date.
+    pub clock_shift: Shift,
     pub events: VecDeque<CallEvent>,
     last_id: u64,
 }
@@ -43,15 +52,21 @@ pub struct Origin {
     pub content: bool,
 }
 
+heap_size!(Origin { server, path });
+
 impl Context {
     pub fn new(config: Config, limits: Limits, health: Arc<Health>) -> Self {
+        let budget = Budget::new(limits.genai_memory());
         Self {
             digest: Arc::new(Digest::new(config.key)),
             config,
             limits,
             health,
             codes: Codes::default(),
-            mcp: Mcp::default(),
+            agents: Agents::default(),
+            mcp: Mcp::new(&budget),
+            budget,
+            clock_shift: Shift::default(),
             events: VecDeque::new(),
             last_id: 0,
         }
@@ -69,6 +84,12 @@ impl Context {
             identity: Identity::read(request.headers),
             content: self.config.content && !request.connection.process.content_denied,
         }
+    }
+
+    /// Lets go of an exchange that gives no call.
+    pub fn ignore(&self, reason: Ignored, connection: &Connection) -> Interest {
+        self.health.ignore(reason, connection);
+        Interest::Ignore
     }
 
     /// A call that ends `now`, and of whose answer nothing is known yet.

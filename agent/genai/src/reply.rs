@@ -1,9 +1,16 @@
 //! What a response says, as each API's module reports it, streamed or not.
+//!
+//! A module reads one event at a time; a response that is not streamed is one event. Parts that it pushes
+//! mark the event as output, which gives the call its timings. A finish reason for every choice, or
+//! `conclude`, ends the reply. Its `Meter` says separately whether the token counts are final, since
+//! they may come before or after that.
 
 use overhear_model::call::{Clues, Inference, ToolCall};
 use overhear_model::content::{Message, MessagePart};
 use overhear_model::http::Incomplete;
+use overhear_model::memory::HeapSize;
 
+use crate::actions::{self, Lessons};
 use crate::capture;
 use crate::digest::Digest;
 use crate::fault::Fault;
@@ -28,20 +35,39 @@ pub struct Reply {
     pub vector_tokens: Option<u64>,
     pub meter: Meter,
     pub fault: Option<Fault>,
-    /// The provider has said all that it will: closing now cancels nothing.
-    pub done: bool,
-    /// The event that is being read has real output.
-    pub produced: bool,
     /// Some of the output was not seen.
     pub gap: bool,
     /// Why some of what was seen could not be used.
     pub flaw: Option<Incomplete>,
+    phase: Phase,
+    /// Of the event that is being read.
+    event: EventKind,
     content: bool,
     /// In the order of their indexes.
     choices: Vec<Choice>,
     /// The choice that takes parts.
     current: usize,
-    heap_size: usize,
+    /// A running sum of what the choices own.
+    output_size: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    /// More output may follow.
+    #[default]
+    Generating,
+    /// The provider has said all that it will: closing now cancels nothing.
+    Concluded,
+}
+
+/// What an event of a stream means for the call's timings.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum EventKind {
+    /// It has only ids, counts, or output that came before.
+    #[default]
+    Bookkeeping,
+    /// It has new output.
+    Output,
 }
 
 #[derive(Default)]
@@ -73,6 +99,40 @@ pub struct Draft {
 impl Reply {
     pub fn new(content: bool) -> Self {
         Self { content, ..Self::default() }
+    }
+
+    /// Notes that the provider has said all that it will.
+    pub fn conclude(&mut self) {
+        self.phase = Phase::Concluded;
+    }
+
+    pub fn is_concluded(&self) -> bool {
+        self.phase == Phase::Concluded
+    }
+
+    /// For APIs whose every event may have counts: they are final only once the reply is concluded.
+    pub fn settle_if_concluded(&mut self) {
+        match self.phase {
+            Phase::Generating => self.meter.reopen(),
+            Phase::Concluded => self.meter.settle(),
+        }
+    }
+
+    /// Notes that the current event has new output, where none of it is pushed as a part.
+    pub fn note_output(&mut self) {
+        self.event = EventKind::Output;
+    }
+
+    /// Reads output that was streamed before, and so marks no time.
+    pub fn read_repeated(&mut self, read: impl FnOnce(&mut Self)) {
+        let before = self.event;
+        read(self);
+        self.event = before;
+    }
+
+    /// Says what the event that was just read was, and gets ready for the next.
+    pub fn end_event(&mut self) -> EventKind {
+        std::mem::take(&mut self.event)
     }
 
     /// Takes the first id and model that are not empty.
@@ -116,7 +176,7 @@ impl Reply {
                     self.flaw = Some(Incomplete::MessageLimit);
                     return 0;
                 }
-                self.done = false;
+                self.phase = Phase::Generating;
                 self.choices.reserve_exact(1);
                 self.choices.insert(at, Choice { index, ..Choice::default() });
                 at
@@ -127,7 +187,8 @@ impl Reply {
     pub fn finish_reason(&mut self, reason: Str<'_>) {
         if !reason.is_empty() {
             self.choice().finish_reason = reason.name();
-            self.done = self.choices.iter().all(|choice| choice.finish_reason.is_some());
+            let all_ended = self.choices.iter().all(|choice| choice.finish_reason.is_some());
+            self.phase = if all_ended { Phase::Concluded } else { Phase::Generating };
         }
     }
 
@@ -146,14 +207,16 @@ impl Reply {
 
     /// Adds to the arguments of the last call in this slot, if it is the client's to run.
     pub fn arguments(&mut self, slot: Option<u64>, arguments: Json<'_>) {
-        self.produced |= !arguments.str().is_empty();
+        if !arguments.str().is_empty() {
+            self.note_output();
+        }
         if let Some(at) = self.calls().iter().rposition(|call| call.slot == slot) {
             self.extend_call(at, arguments);
         }
     }
 
     pub fn extend_call(&mut self, at: usize, arguments: Json<'_>) {
-        self.heap_size += arguments.raw().len();
+        self.output_size += arguments.raw().len();
         let Some(call) = self.calls().get_mut(at) else { return };
         if arguments.is_string() {
             call.pieces.extend_from_slice(arguments.str().raw());
@@ -165,19 +228,30 @@ impl Reply {
     /// Forgets the output so far, for a response that is about to repeat all of it.
     pub fn restart(&mut self) {
         self.choices.clear();
-        (self.current, self.heap_size, self.gap) = (0, 0, false);
+        self.current = 0;
+        self.output_size = 0;
+        self.gap = false;
+    }
+
+    /// Forgets the output of a response whose end is missing, and keeps its ids and counts.
+    pub fn discard_output(&mut self) {
+        self.restart();
+        self.phase = Phase::Generating;
     }
 
     /// Notes that events were missed, after which the text and arguments so far are of no use.
     pub fn lose(&mut self) {
         self.gap = true;
-        self.meter.stale = true;
-        self.heap_size = 0;
+        self.meter.lose();
+        self.output_size = 0;
         for choice in &mut self.choices {
-            (choice.echo, choice.reasoning, choice.media) = Default::default();
+            choice.echo = Echo::default();
+            choice.reasoning = Vec::new();
+            choice.media = Vec::new();
             for call in &mut choice.calls {
-                (call.pieces, call.value) = Default::default();
-                self.heap_size += call.size();
+                call.pieces = Vec::new();
+                call.value = Vec::new();
+                self.output_size += call.size_without_arguments();
             }
         }
     }
@@ -188,8 +262,20 @@ impl Reply {
         self.lose();
     }
 
-    pub fn size(&self) -> usize {
-        self.heap_size + self.choices.len() * size_of::<Choice>()
+    /// Fills in what the first choice's text asks for, or else how it ends. `ended` is as for `output`.
+    pub fn read_text(&self, digest: &Digest, lessons: Option<&Lessons>, ended: bool, clues: &mut Clues) {
+        let Some(choice) =
+            self.choices.first().filter(|choice| choice.calls.is_empty() && self.is_whole(ended))
+        else {
+            return;
+        };
+        if let Some(lessons) = lessons {
+            clues.actions =
+                actions::read(&Str::new(&choice.echo.text).decode(), lessons, digest, self.content);
+        }
+        if clues.actions.is_empty() {
+            clues.answer = tool::ending(&choice.echo.text);
+        }
     }
 
     /// Fills in the output. `ended` says that the response was seen to reach its end.
@@ -201,7 +287,7 @@ impl Reply {
         inference: &mut Inference,
         clues: &mut Clues,
     ) {
-        let whole = !self.gap && self.flaw.is_none() && (ended || self.done);
+        let whole = self.is_whole(ended);
         let reasons: Vec<_> = self.choices.iter().filter_map(|choice| choice.finish_reason.clone()).collect();
         if whole || reasons.len() as u64 == inference.parameters.choice_count.unwrap_or(1) {
             inference.finish_reasons = reasons;
@@ -251,11 +337,21 @@ impl Reply {
         }
     }
 
+    fn is_whole(&self, ended: bool) -> bool {
+        !self.gap && self.flaw.is_none() && (ended || self.is_concluded())
+    }
+
     fn choice(&mut self) -> &mut Choice {
         if self.choices.is_empty() {
             self.choose(0);
         }
         &mut self.choices[self.current]
+    }
+}
+
+impl HeapSize for Reply {
+    fn heap_size(&self) -> usize {
+        self.output_size + size_of_val(self.choices.as_slice())
     }
 }
 
@@ -265,16 +361,16 @@ impl Parts for Reply {
         match part {
             Part::Text(text) | Part::Reasoning(text) if text.is_empty() => return,
             Part::Text(text) if keep => {
-                self.heap_size += text.raw().len();
+                self.output_size += text.raw().len();
                 self.choice().echo.text.extend_from_slice(text.raw());
             }
             Part::Reasoning(text) if content => {
-                self.heap_size += text.raw().len();
+                self.output_size += text.raw().len();
                 self.choice().reasoning.extend_from_slice(text.raw());
             }
-            Part::Media(_) if content && self.heap_size < capture::MAX_TOTAL => {
+            Part::Media(_) if content && self.output_size < capture::MAX_TOTAL => {
                 if let Some((part, size)) = capture::convert(part, &mut false) {
-                    self.heap_size += size;
+                    self.output_size += size;
                     self.choice().media.push(part);
                 }
             }
@@ -284,14 +380,14 @@ impl Parts for Reply {
             Part::Call { id, name, arguments } => {
                 let (at, call) =
                     (self.calls().len(), Draft { id: id.id(), name: name.name(), ..Draft::default() });
-                self.heap_size += call.size();
+                self.output_size += call.size_without_arguments();
                 self.calls().push(call);
                 self.extend_call(at, arguments);
             }
             Part::Result { .. } | Part::Other(_) => return,
             Part::Text(_) | Part::Reasoning(_) | Part::Media(_) => {}
         }
-        self.produced = true;
+        self.note_output();
     }
 }
 
@@ -303,7 +399,7 @@ impl Draft {
             && Tape::default().parse(Str::new(&self.pieces).decode().as_bytes(), NESTING).is_ok()
     }
 
-    fn size(&self) -> usize {
-        size_of::<Self>() + [&self.id, &self.name].into_iter().flatten().map(String::len).sum::<usize>()
+    fn size_without_arguments(&self) -> usize {
+        size_of::<Self>() + self.id.heap_size() + self.name.heap_size()
     }
 }

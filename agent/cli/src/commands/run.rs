@@ -37,7 +37,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     let inherited = Inherited::list();
     // The command is forked before the pipeline confines this process, and so inherits none of that.
-    let starting = Capture::run(&args.capture, args.pipeline.limits)?;
+    let starting = Capture::run(&args.capture, args.pipeline.limits.into())?;
     let user = identity::become_invoker().context("cannot become the user who ran sudo")?;
     let files = program::named_in(&args.command);
     let mut command = Command::new(program);
@@ -63,7 +63,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         return Ok(child::failure_code(&cause));
     }
 
-    let deferral = log::defer();
+    // With -v there is a line for each ignored request, which is too many to keep.
+    let deferral = (!tracing::enabled!(tracing::Level::DEBUG)).then(log::defer);
     let status = loop {
         capture.turn(signals.as_fd(), &mut pipeline);
         if let Some(status) = child.relay(&signals) {

@@ -41,7 +41,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
     scope.rules = tracker.as_ref().filter(|_| is_ruled).map(pods::rules);
 
     let inherited = Inherited::list();
-    let mut starting = Capture::watch(&capture, scope, settings.limits)?;
+    let mut starting = Capture::watch(&capture, scope, settings.limits.into())?;
     let signals = Signals::catch(signals::STOP)?;
     let user = settings.become_owner()?;
     let rule_sender = starting.take_rule_sender();

@@ -1,5 +1,6 @@
 //! Drives `Genai` with the events that `wire` would yield.
 
+mod actions;
 mod apis;
 mod clues;
 mod content;
@@ -8,6 +9,7 @@ mod limits;
 mod mcp;
 mod prices;
 mod properties;
+mod reasons;
 mod recognition;
 mod rig;
 mod samples;

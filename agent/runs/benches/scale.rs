@@ -1,0 +1,50 @@
+//! How the time for one call depends on the number of runs that are open.
+
+#![allow(dead_code, unused_imports, reason = "the tests' simulation has more than this needs")]
+
+#[path = "../tests/simulated/crowd.rs"]
+mod crowd;
+#[path = "../tests/simulated/sim.rs"]
+mod sim;
+
+use overhear_model::limits::Limits;
+use overhear_runs::Settings;
+
+const ROUNDS: u64 = 5;
+
+fn main() {
+    // One round of one size, for a tool that counts instructions.
+    if let Some(users) = std::env::args().find_map(|argument| argument.parse().ok()) {
+        return println!("{:?}", simulate(users, 0));
+    }
+    let mut first = None;
+    println!("runs at once  µs a call  ratio  wrong parents");
+    for users in [1000, 2000, 4000, 8000, 16_000, 32_000] {
+        let scores: Vec<_> = (0..ROUNDS).map(|seed| simulate(users, seed)).collect();
+        let times = scores.iter().map(|score| score.time.as_secs_f64() * 1e6 / score.calls as f64);
+        let best = times.fold(f64::INFINITY, f64::min);
+        let wrong: usize = scores.iter().map(|score| score.wrong_parents).sum();
+        println!("{users:12}  {best:9.1}  {:5.2}  {wrong:13}", best / *first.get_or_insert(best));
+    }
+    println!("\nA lone call with 8 KiB of prose to search: {:.1} µs", lone_call());
+}
+
+fn simulate(users: usize, seed: u64) -> crowd::Score {
+    let limits = Limits { memory: 4 << 30, ..Limits::default() };
+    crowd::simulate(users, seed, sim::Sim::with(None, Settings::default(), limits))
+}
+
+fn lone_call() -> f64 {
+    const CALLS: u32 = 200;
+    let page = include_str!("../../../docs/runs.md");
+    let prose = &page[..page.floor_char_boundary(8 << 10)];
+    let round = |_| {
+        let mut sim = sim::Sim::new();
+        sim.step(&mut sim::Chat::new("lead", "Hi"), sim::ask("search", "the history of Trondheim"));
+        for _ in 0..CALLS {
+            sim.step(&mut sim::Chat::without_tools("other", prose), sim::text("Done."));
+        }
+        sim.time.as_secs_f64() * 1e6 / f64::from(CALLS)
+    };
+    (0..ROUNDS).map(round).fold(f64::INFINITY, f64::min)
+}
