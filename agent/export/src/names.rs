@@ -47,8 +47,10 @@ impl Names {
         match &mut span.kind {
             SpanKind::Model(model) => self.model(model),
             SpanKind::Tool(tool) => {
-                // Some MCP servers put spaces in their tools' names. An answer shows that this is one of them.
-                let is_known = tool.mcp.is_some() && span.error.is_none() && !tool.unanswered;
+                // Some MCP servers, and agents that act in text, put spaces in their tools' names.
+                // An answer without an error shows that the model did not make this one up.
+                let may_have_spaces = tool.mcp.is_some() || tool.call.in_text;
+                let is_known = may_have_spaces && span.error.is_none() && !tool.unanswered;
                 let spaced = (is_known && is_identifier(&tool.call.name.replace(' ', "_")))
                     .then(|| self.redactor.redact(&tool.call.name).into_owned());
                 self.fields(&mut tool.call);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use overhear_model::health::Health;
+use overhear_model::ignored::Ignored;
 use overhear_model::process::{Process, ProcessId};
 use serde::{Deserialize, Serialize};
 
@@ -61,8 +62,9 @@ impl Pods {
         process.unidentified || process.pod_uid.as_ref().is_some_and(is_unknown_or_out)
     }
 
-    /// Counts a finished call of a hidden process, if it may be one that was wanted.
+    /// Counts a finished call of a hidden process, and as a loss too if it may be one that was wanted.
     pub fn count_hidden(&self, process: &Process) {
+        self.health.ignore(Ignored::PodLeftAlone, "a call");
         self.health.calls_unidentified.add(process.unidentified.into());
     }
 

@@ -29,6 +29,7 @@ crate::reasons! {
         WebSocketRefused = "websocket_refused": "The server refused the WebSocket's handshake.",
         Redirect = "redirect": "The response is a redirect. The request that follows it is the call.",
         Prewarm = "prewarm": "The request only warms a cache or loads a model.",
+        PodLeftAlone = "pod_left_alone": "The call's pod has opted out, or is not known.",
         OtherEventStream = "other_event_stream": "The event stream did not open with an MCP endpoint.",
         OtherRpcMethod = "other_rpc_method": "The JSON-RPC message is no MCP tool call.",
 

@@ -91,6 +91,17 @@ fn a_tool_s_name_must_be_an_identifier() {
 }
 
 #[test]
+fn a_tool_that_is_called_in_text_keeps_its_spaces_only_if_it_worked() {
+    for (error, expected) in [(None, "Web Search"), (Some("tool_error"), "[REDACTED:name]")] {
+        let mut span = Span { error: error.map(str::to_owned), ..tool(1, "", "") };
+        let SpanKind::Tool(details) = &mut span.kind else { unreachable!() };
+        details.call.name = "Web Search".into();
+        details.call.in_text = true;
+        assert_eq!(redacted(&[], 0, span).tool().unwrap().call.name, expected);
+    }
+}
+
+#[test]
 fn names_and_ids_in_messages_match_those_on_spans() {
     let spans: Vec<_> = whole_trace().into_iter().map(|span| redacted(&["search|call_1"], 0, span)).collect();
     let file = written(Settings { content: Some(ContentMode::SpanAndEvent), ..Settings::default() }, spans);
