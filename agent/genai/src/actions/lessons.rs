@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use overhear_model::label::{Label, labels};
 
 use super::object::{INPUT_KEYS, NAME_KEYS};
@@ -27,7 +27,11 @@ static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         r#"\"action\""#,
         r#"\"arguments\""#,
     ];
-    AhoCorasick::new(hints).expect("a few short patterns fit any automaton")
+    // Only the leftmost kinds of search use vector instructions.
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(hints)
+        .expect("a few short patterns fit any automaton")
 });
 
 const CODE_BLOCKS: [&str; 8] =
