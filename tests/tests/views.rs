@@ -100,6 +100,10 @@ fn markup_and_escapes_stay_text() -> Result<()> {
     let spelled = format!(r"\u{{1b}}[2J\u{{9b}}\u{{202e}}{markup}");
     let mock = Mock::start(json!([{"when": {"results": 0}, "reply": {"tool_calls": [{"name": hostile}]}}]))?;
     let seen = observe_agent(&mock, &hostile, &[&hostile])?;
+    // Capture redacts such a tool's name, but a file from another writer can have it.
+    let escaped = json!(hostile).to_string();
+    let spans = fs::read_to_string(&seen.file)?.replace("[REDACTED:name]", escaped.trim_matches('"'));
+    fs::write(&seen.file, spans)?;
 
     let mut outputs = vec![seen.stderr.clone()];
     for flags in [&[][..], &["--json"], &["--as-case"]] {

@@ -96,7 +96,9 @@ impl Tally {
 
     /// Notes that whole calls are missing from it.
     pub fn mark_partial(&mut self) {
-        (self.input.partial, self.output.partial, self.cost.partial) = (true, true, true);
+        self.input.partial = true;
+        self.output.partial = true;
+        self.cost.partial = true;
     }
 
     /// The share of the known input that came from the prompt cache, rounded down.

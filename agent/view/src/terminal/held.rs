@@ -51,7 +51,8 @@ impl Held {
         let mut traces = HashMap::<TraceId, (bool, Time, usize)>::new();
         for node in self.nodes.values() {
             let (open, latest, weight) = traces.entry(node.context.trace).or_insert((true, node.end, 0));
-            (*open, *latest) = (*open && !node.root, node.end.max(*latest));
+            *open &= !node.root;
+            *latest = node.end.max(*latest);
             *weight += node.weight();
         }
         let mut traces: Vec<_> = traces.into_iter().map(|(id, rank)| (rank, id)).collect();

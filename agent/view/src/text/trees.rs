@@ -43,7 +43,8 @@ impl Trees {
                 out.push('\n');
                 widths.write_title(title(&block), look, out);
             }
-            (self.singles, self.drawn) = (singles, Some(widths));
+            self.singles = singles;
+            self.drawn = Some(widths);
             widths.write(block, look, out);
         }
     }
