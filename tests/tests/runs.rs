@@ -239,16 +239,25 @@ fn another_service_with_a_tools_argument_as_its_prompt_stays_apart() -> Result<(
 }
 
 #[test]
-fn a_run_that_is_joined_late_has_lower_bounds() -> Result<()> {
-    let mock = searches_for("logs", 1)?;
-    let seen = Observer::new().run(&scripted(&mock, "resume"))?;
+fn a_run_that_watch_joins_at_step_4_of_6_has_lower_bounds() -> Result<()> {
+    let mock = searches_for("logs {serial}", 5)?;
+    let mut agent = Process::start(&mut scripted(&mock, "wait"))?;
+    agent.send("One.\nTwo.\n")?;
+    wait_until("the third tool", || agent.stdout().matches("the tool is open").count() == 3)?;
+    let watch = Observer::new().watch(["--pid", &agent.pid().to_string()])?;
+    agent.send("Three.\nFour.\nFive.\n")?;
+    agent.wait()?.success()?;
+    let seen = watch.finish()?.success()?;
+    let mut ledger = mock.ledger();
+    ledger.calls.drain(..3);
+    seen.spans.assert_matches(&ledger);
     assert_eq!(seen.spans.runs()[0]["overhear.run.joined_late"], true);
     assert!(seen.stderr.contains("at least") && seen.stderr.contains("joined late"), "{}", seen.stderr);
     let document = shown(&seen)?;
     for sums in [&document["totals"], &document["traces"][0], &document["traces"][0]["spans"][0]] {
         assert_eq!(
             (&sums["input_tokens"], &sums["input_tokens_at_least"]),
-            (&Value::Null, &json!(mock.ledger().tokens().0))
+            (&Value::Null, &json!(ledger.tokens().0))
         );
     }
     Ok(())

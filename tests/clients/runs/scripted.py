@@ -23,8 +23,8 @@ def said(text):
     return [{"role": "user", "content": text}]
 
 
-def loop(tool, messages=None):
-    messages = messages or said("Why is the site down?")
+def loop(tool):
+    messages = said("Why is the site down?")
     while calls := (message := chat("lead", messages, tools=TOOLS)).get("tool_calls"):
         messages.append(message)
         for call in calls:
@@ -48,19 +48,11 @@ def react():
         prompt += f"{text}\nObservation: Error: the index is down\nThought:"
 
 
-def resume():
-    """Goes on with a run whose first step overhear did not see."""
-    call = {"id": "call_from_before_we_came", "type": "function", "function": {"name": "search", "arguments": "{}"}}
-    result = {"role": "tool", "tool_call_id": call["id"], "content": "Nothing."}
-    loop(str, [*said("Why?"), {"role": "assistant", "tool_calls": [call]}, result])
-
-
 PATTERNS = {
     "ask": lambda: chat("helper", said(sys.argv[2])),
     "fruitless": lambda: loop(lambda _: "No results."),
     "react": react,
     "research": lambda: loop(research),
-    "resume": resume,
     "wait": lambda: loop(wait_for_a_line),
 }
 PATTERNS[sys.argv[1]]()
