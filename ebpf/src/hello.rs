@@ -25,6 +25,11 @@ pub fn is_tls(start: [u8; 6]) -> bool {
     matches!(start, [CHANGE_CIPHER_SPEC..=APPLICATION_DATA, 3, 0..=4, ..])
 }
 
+/// Whether it starts as a client's or a server's hello does.
+pub fn is_hello(start: [u8; 6]) -> bool {
+    matches!(start, [HANDSHAKE, 3, 0..=4, _, _, 1 | 2])
+}
+
 /// Looks at the `start` of `len` bytes that are being sent, and says whether to keep them back.
 #[inline(always)]
 pub fn withhold(
@@ -34,9 +39,8 @@ pub fn withhold(
     start: [u8; 6],
     len: u32,
 ) -> bool {
-    let is_hello = matches!(start, [HANDSHAKE, 3, 0..=4, _, _, 1 | 2]);
-    if socket.state < Socket::HELD && is_hello && socket.stream.offsets[0] <= LONGEST_PREAMBLE {
-        greet(sk, socket, member);
+    if socket.state < Socket::HELD && is_hello(start) && socket.stream.offsets[0] <= LONGEST_PREAMBLE {
+        greet(sk, socket);
     } else if socket.state == Socket::HELD {
         offer_again(sk, socket);
     } else if socket.state == Socket::GREETED {
@@ -53,26 +57,23 @@ pub fn withhold(
 }
 
 #[inline(never)]
-fn greet(sk: *mut bpf_sock, socket: &mut Socket, mut member: &mut Member) {
+fn greet(sk: *mut bpf_sock, socket: &mut Socket) {
     if socket.state == Socket::PLAIN {
         emit::close(&socket.stream, Record::SENT);
     }
     socket.state = Socket::TLS;
-    // A hello nearly always leaves in its sender's context. If not, the socket's owner is scanned.
+    // A hello nearly always leaves in its sender's context. The socket may be its parent's, or shared with
+    // a process outside the scope, whose handshakes are not ours to hold.
     let task = Task::current();
     let pid = task.pid();
+    let Some(member) = scope::member(pid) else { return };
     let source = &mut socket.stream.source;
-    let mut code_pages = 0;
-    if let Some(sender) = scope::member(pid) {
-        // Its parent may have made the socket, or the listener.
-        member = sender;
-        member.task = task.leader().0;
-        source.pid = pid;
-        source.process = member.id;
-        code_pages = task.code_pages();
-    }
+    source.pid = pid;
+    source.process = member.id;
+    member.task = task.leader().0;
     member.greeted = 1;
-    if code_pages != 0 && entry(&SCANS, &member.id).is_some_and(|scan| scan.code_pages == code_pages) {
+    let code_pages = task.code_pages();
+    if entry(&SCANS, &member.id).is_some_and(|scan| scan.code_pages == code_pages) {
         return;
     }
     let may_hold = !is_set(Tally::Stalled) && next_offer_is_in_time(sk, 0);

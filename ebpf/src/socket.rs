@@ -36,8 +36,7 @@ const RST: u8 = 4;
 fn own_socket(context: SockOpsContext) -> u32 {
     let listens = context.op() == BPF_SOCK_OPS_TCP_LISTEN_CB;
     if listens || context.op() == BPF_SOCK_OPS_TCP_CONNECT_CB {
-        let task = Task::current();
-        let pid = task.pid();
+        let pid = Task::current().pid();
         // SAFETY: the context is this program's.
         let sk = unsafe { (*context.ops).__bindgen_anon_2.sk };
         if !sk.is_null()
@@ -48,7 +47,6 @@ fn own_socket(context: SockOpsContext) -> u32 {
             socket.stream.source = Source { stream: 0, process: member.id, pid, transport: Source::TCP };
             socket.accepted = listens.into();
             if member.networked == 0 {
-                member.task = task.leader().0;
                 member.networked = 1;
                 emit::notice(Notice::SOCKET, pid, member.id, 0, 0);
             }
@@ -111,9 +109,16 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
     if segment.len == 0 && segment.flags & (FIN | RST) == 0 {
         return None;
     }
-    let member = owner(socket)?;
+    let start = packet.bytes(segment.payload);
+    let member = match owner(socket) {
+        Some(owner) => owner,
+        // Its maker has gone, as a daemon's parent has. Whoever goes on with it needs probes all the same.
+        None if direction == Record::SENT && socket.state == Socket::NEW && hello::is_hello(start) => {
+            scope::member(Task::current().pid())?
+        }
+        None => return None,
+    };
     if segment.len != 0 {
-        let start = packet.bytes(segment.payload);
         if direction == Record::SENT && hello::withhold(sk, socket, member, start, segment.len) {
             return Some(WITHHOLD);
         }

@@ -4,8 +4,11 @@ import asyncio
 import http.client
 import json
 import os
+import signal
+import socket
 import ssl
 import sys
+from pathlib import Path
 
 PORT = int(os.environ["MOCK_URL"].rsplit(":", 1)[1])
 
@@ -60,6 +63,33 @@ def download(size):
         ask(connection, "after").read()
     print("downloaded.", flush=True)
     sys.stdin.readline()
+
+
+def daemonise():
+    """Connects and forks. The child makes the handshake once its parent has gone."""
+    connection = socket.create_connection(("127.0.0.1", PORT))
+    parent = os.getpid()
+    if os.fork():
+        os._exit(0)
+    while os.getppid() == parent:
+        os.sched_yield()
+    client = http.client.HTTPConnection("localhost")
+    client.sock = ssl.create_default_context().wrap_socket(connection, server_hostname="localhost")
+    client.request("POST", "/v1/chat/completions", body("daemon"))
+    client.getresponse().read()
+
+
+def supervise(cgroup):
+    """Moves a fork into a cgroup, as a supervisor does before an exec. Then calls on an older, plain connection."""
+    connection = http.client.HTTPConnection("localhost", PORT)
+    connection.connect()
+    if not (child := os.fork()):
+        signal.pause()
+    Path(cgroup, "cgroup.procs").write_text(str(child))
+    print("ready.", flush=True)
+    input()
+    ask(connection, "outside").read()
+    print("answer 1.", flush=True)
 
 
 def serve(pem):

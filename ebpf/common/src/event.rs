@@ -76,7 +76,7 @@ pub struct Notice {
     /// For `UNHELD` and `OVERDUE`, the earliest time of a request on that connection.
     /// For `EXIT` and `LEFT`, `Member::unread`.
     pub value: u64,
-    /// For `HELLO`, the pages of code that the process maps, if known.
+    /// For `HELLO`, the pages of code that the process maps.
     pub code_pages: u64,
 }
 

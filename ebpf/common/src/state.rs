@@ -10,7 +10,7 @@ use crate::Source;
 pub struct Member {
     /// Random, and new after each exec.
     pub id: u64,
-    /// The address of its first thread's `task_struct`, once it has a socket.
+    /// The address of its first thread's `task_struct`, once it has begun a TLS handshake.
     pub task: u64,
     pub reason: u32,
     // A byte each, so that threads can't undo each other's marks.

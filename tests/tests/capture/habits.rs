@@ -32,6 +32,17 @@ fn forks_without_exec_are_followed() -> Result<()> {
 }
 
 #[test]
+fn a_handshake_brings_probes_also_when_the_socket_s_maker_has_gone() -> Result<()> {
+    let mock = Mock::start(json!([]))?;
+    let mut shell = Command::new("sh");
+    wrap(shell.args(["-c", r#""$@" | cat"#, "-"]), system_python(&mock, "habits.py").arg("daemonise"));
+    let seen = Observer::new().run(&shell)?;
+    assert_eq!(models(&seen.spans), ["daemon"]);
+    seen.spans.assert_matches(&mock.ledger());
+    Ok(())
+}
+
+#[test]
 fn run_sees_the_first_call_of_each_library_loaded_late() -> Result<()> {
     let mock = Mock::start(json!([]))?;
     let libraries = [PrivateLibssl::new()?, PrivateLibssl::new()?];

@@ -88,6 +88,20 @@ fn watch_cgroup() -> Result<()> {
 }
 
 #[test]
+fn a_fork_that_joins_the_scope_does_not_bring_its_parent_s_sockets() -> Result<()> {
+    let (mock, library, cgroup) = (echo_mock()?, PrivateLibssl::new()?, Cgroup::new()?);
+    let watch = Observer::new().listen().watch(["--cgroup".as_ref(), cgroup.path()])?;
+    let mut parent = ready(system_python(&mock, "habits.py").arg("supervise").arg(cgroup.path()))?;
+    // By the time of this call's span, the fork has been taken in.
+    let mut inside = ready(cgroup.enter(&mut client(&mock, &library, "inside")?)?)?;
+    step(&mut inside, 1)?;
+    watch.wait_for_models(1)?;
+    step(&mut parent, 1)?;
+    step(&mut inside, 2)?;
+    only_inside(&watch, 2)
+}
+
+#[test]
 fn watch_exe() -> Result<()> {
     let (mock, library, dir) = (echo_mock()?, PrivateLibssl::new()?, tempfile::tempdir()?);
     let copy = |name| -> Result<Command> {

@@ -1,10 +1,10 @@
 //! The TCP sockets that a process has open, found without a copy of any descriptor.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::{read, sockets};
+use super::{parent, read, sockets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TcpState {
@@ -32,6 +32,14 @@ impl TcpTables {
         }
         let table = self.0.get(&namespace);
         inodes.into_iter().filter_map(|inode| Some((inode, *table?.get(&inode)?))).collect()
+    }
+}
+
+/// Takes out the sockets that the process's parent has too.
+pub fn keep_own(pid: u32, found: &mut Vec<(u64, TcpState)>) {
+    if let Some(parent) = parent(pid).filter(|_| !found.is_empty()) {
+        let inherited: HashSet<_> = sockets(parent).map(|(_, inode)| inode).collect();
+        found.retain(|(inode, _)| !inherited.contains(inode));
     }
 }
 

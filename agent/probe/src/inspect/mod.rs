@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::path::PathBuf;
 use std::{fs, io};
 
-pub(crate) use self::connections::{TcpState, TcpTables};
+pub(crate) use self::connections::{TcpState, TcpTables, keep_own};
 pub use self::describe::describe;
 pub use self::files::{CodeFile, FileId, code_files};
 pub(crate) use self::files::{Inode, Maps, suggests_tls};

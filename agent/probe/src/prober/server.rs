@@ -50,8 +50,8 @@ pub struct Server {
     cgroup_table: cgroups::Table,
     members: Members,
     adopted: Adopted,
-    /// The new members whose sockets are being listed, and whether each was running before.
-    adopting: HashMap<Target, Age>,
+    /// The new members whose sockets are being listed, and how each came.
+    adopting: HashMap<Target, Arrival>,
     servers: Servers,
     probing: Probing<Attached>,
     workers: Workers,
@@ -74,11 +74,15 @@ enum Stage {
     Endless,
 }
 
+/// How a process came into the scope with sockets that the kernel has not marked.
 #[derive(Clone, Copy, PartialEq)]
-enum Age {
-    /// Its start-up lies ahead, and any connection that it has is inherited.
-    JustStarted,
-    Running,
+enum Arrival {
+    /// By an exec. Its start-up lies ahead, and its sockets were handed to it.
+    Started,
+    /// It was running when overhear started.
+    Found,
+    /// By its cgroup, later. It may be between its fork and its exec, and so hold all of an outsider's sockets.
+    Moved,
 }
 
 impl Server {
@@ -157,7 +161,7 @@ impl Server {
             self.favour_reader();
         }
         let named = self.finder.admit_named(scope, &mut self.members);
-        self.adopt(named, Age::Running);
+        self.adopt(named, Arrival::Found);
         if scope.all || scope.has_cgroups() {
             self.apply_rules(true);
         }
@@ -220,10 +224,10 @@ impl Server {
         let event = match kind {
             Notice::EXEC if target.id == 0 => {
                 let named = self.finder.admit_by_executable(pid, &mut self.members);
-                return self.adopt(Vec::from_iter(named), Age::JustStarted);
+                return self.adopt(Vec::from_iter(named), Arrival::Started);
             }
             Notice::EXEC => return self.welcome(target, Event::Started),
-            Notice::JOINED => return self.adopt(vec![target], Age::Running),
+            Notice::JOINED => return self.adopt(vec![target], Arrival::Moved),
             Notice::EXIT | Notice::LEFT => return self.depart(target, value != 0, kind == Notice::LEFT),
             Notice::SOCKET => Event::Networked,
             Notice::HELLO => {
@@ -286,25 +290,25 @@ impl Server {
         match self.finder.apply_rules(&mut self.cgroup_table, &mut self.members, first) {
             Ok(Changes { admitted, expelled }) => {
                 expelled.into_iter().for_each(|target| self.depart(target, false, true));
-                self.adopt(admitted, Age::Running);
+                self.adopt(admitted, if first { Arrival::Found } else { Arrival::Moved });
             }
             Err(error) => self.reply(Reply::Warning(error.to_string())),
         }
     }
 
     /// Takes in processes whose earlier sockets the kernel did not mark.
-    fn adopt(&mut self, mut targets: Vec<Target>, age: Age) {
-        targets.retain(|target| self.adopting.insert(*target, age).is_none());
+    fn adopt(&mut self, mut targets: Vec<Target>, arrival: Arrival) {
+        targets.retain(|target| self.adopting.insert(*target, arrival).is_none());
         if !targets.is_empty() {
-            self.workers.list_sockets(targets.clone());
+            self.workers.list_sockets(targets.clone(), arrival != Arrival::Moved);
         }
         for target in targets {
-            self.welcome(target, if age == Age::JustStarted { Event::Started } else { Event::Joined });
+            self.welcome(target, if arrival == Arrival::Started { Event::Started } else { Event::Joined });
         }
     }
 
     fn adopt_sockets(&mut self, target: Target, sockets: &[(u64, TcpState)]) {
-        let was_running = self.adopting.remove(&target) == Some(Age::Running);
+        let was_running = self.adopting.remove(&target) != Some(Arrival::Started);
         if self.members.current(target).is_some() {
             self.adopted.add(target, sockets);
             if was_running && sockets.iter().any(|(_, state)| *state == TcpState::Connected) {

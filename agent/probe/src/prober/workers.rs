@@ -74,11 +74,15 @@ impl Workers {
         });
     }
 
-    pub fn list_sockets(&self, targets: Vec<Target>) {
+    pub fn list_sockets(&self, targets: Vec<Target>, also_parent_s: bool) {
         self.later(move |tools| {
             let mut tables = TcpTables::default();
             for target in targets {
-                tools.inbox.send(Message::Sockets(target, tables.sockets_of(target.pid)));
+                let mut sockets = tables.sockets_of(target.pid);
+                if !also_parent_s {
+                    inspect::keep_own(target.pid, &mut sockets);
+                }
+                tools.inbox.send(Message::Sockets(target, sockets));
             }
         });
     }
