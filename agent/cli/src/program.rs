@@ -46,13 +46,12 @@ fn binary(program: &Path, interpreters: usize) -> Result<PathBuf> {
     let in_path = is_name.then(|| search(env::split_paths(&env::var_os("PATH")?), program)).flatten();
     let path = fs::canonicalize(in_path.as_deref().unwrap_or(program));
     let path = path.with_context(|| format!("cannot find {program:?}"))?;
-    // Files such as /proc/kmsg have no size, and reading one can block or take its content.
-    ensure!(
-        path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0),
-        "{program:?} is not a file, or is empty"
-    );
+    ensure!(path.is_file(), "{program:?} is not a file");
     let mut head = Vec::new();
-    let read = File::open(&path).and_then(|file| file.take(256).read_to_end(&mut head));
+    // Files such as /proc/kmsg have no size, and reading one can block or take its content.
+    let read = path
+        .metadata()
+        .and_then(|facts| File::open(&path)?.take(facts.len().min(256)).read_to_end(&mut head));
     read.with_context(|| format!("cannot read {program:?}"))?;
     if head.starts_with(&elf::ELFMAG) {
         return Ok(path);
