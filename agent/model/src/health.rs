@@ -26,6 +26,8 @@ pub struct Health {
     pub tcp_bytes_lost: Counter,
     /// Connections that began before their probe.
     pub late_attaches: Counter,
+    /// Those among them that began while overhear ran, so that it was too slow.
+    pub probes_late: Counter,
     /// Connections refused or dropped at the connection or memory limit.
     pub connections_dropped: Counter,
     /// Messages that could not be followed: malformed, past a limit, or begun in a gap.

@@ -265,5 +265,8 @@ fn collect(counters: &Counters, health: &Health) -> bool {
         counter.add(amount);
         lost |= is_loss && amount > 0;
     }
+    let outrun = counters.take(Tally::ProbesLate);
+    health.probes_late.add(outrun);
+    health.late_attaches.add(outrun);
     lost
 }

@@ -195,7 +195,10 @@ pub enum Tally {
     RingEventsLost,
     UnreadableBytesLost,
     TableEventsLost,
+    /// Connections that were older than their process's membership.
     LateAttaches,
+    /// Connections that were noticed, but got ahead of their probes.
+    ProbesLate,
     ProcessesUnobservable,
     /// A flag: the `ADOPTED` map may have entries.
     Adopting,

@@ -45,6 +45,7 @@ const COUNTERS: &[(&str, &str, &str, Causes)] = &[
                 ("packet_dropped", &h.packets_dropped),
                 ("connection_dropped", &h.connections_dropped),
                 ("message_skipped", &h.messages_skipped),
+                ("probes_late", &h.probes_late),
                 ("process_unidentified", &h.calls_unidentified),
             ]
         },

@@ -392,7 +392,7 @@ impl Server {
                     self.tell(target, Event::Unread);
                 }
             }
-            Action::CountLate(connections) => self.counters.add(Tally::LateAttaches, connections),
+            Action::CountLate(connections) => self.counters.add(Tally::ProbesLate, connections),
             Action::ReportUnobservable(target, why) => self.report_unobservable(target, why),
         }
     }
