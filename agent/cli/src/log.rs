@@ -1,8 +1,10 @@
 //! overhear's own messages, on standard error.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::panic::{self, PanicHookInfo};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -24,11 +26,22 @@ static DEFERRED: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 static REDACTOR: OnceLock<Redactor> = OnceLock::new();
 
 pub fn start(verbosity: u8) {
+    panic::set_hook(Box::new(report_panic));
     let level = [LevelFilter::INFO, LevelFilter::DEBUG].get(usize::from(verbosity)).copied();
     // Only ours: libraries log headers.
     let ours = Targets::new().with_target("overhear", level.unwrap_or(LevelFilter::TRACE));
     let lines = tracing_subscriber::fmt::layer().event_format(Line).with_writer(|| Output).with_filter(ours);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines));
+}
+
+/// Leaves out the message, which can quote observed text, as that of a bad slice does.
+fn report_panic(panic: &PanicHookInfo<'_>) {
+    let place = panic.location().map(ToString::to_string).unwrap_or_default();
+    print(format!("overhear: panicked at {place}; this is a bug in overhear\n").as_bytes());
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        print(backtrace.to_string().as_bytes());
+    }
 }
 
 /// From now on all messages are redacted, since a warning may name an observed program or file.
@@ -102,5 +115,27 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         let text = REDACTOR.get().map_or(text.as_str().into(), |redactor| redactor.redact(&text));
         let kind = if *event.metadata().level() == Level::WARN { "warning: " } else { "" };
         writeln!(out, "overhear: {kind}{}", overhear_view::printable(&text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::env;
+    use std::hint::black_box;
+    use std::process::Command;
+
+    /// The hook is global, so the panic happens in a second run of this test.
+    #[test]
+    fn a_panic_names_its_place_and_quotes_no_text() {
+        if let Ok(prompt) = env::var("PROMPT_TO_SLICE") {
+            super::start(0);
+            black_box(&prompt[1..]);
+            return;
+        }
+        let mut again = Command::new(env::current_exe().unwrap());
+        again.args(["--nocapture", "a_panic_names_its_place"]).env("PROMPT_TO_SLICE", "é, in confidence");
+        let stderr = String::from_utf8(again.output().unwrap().stderr).unwrap();
+        assert!(stderr.contains(concat!("overhear: panicked at ", file!())), "{stderr}");
+        assert!(!stderr.contains("confidence"), "{stderr}");
     }
 }
