@@ -11,6 +11,7 @@ mod log;
 mod naming;
 mod pipeline;
 mod program;
+mod readers;
 mod signals;
 
 use std::path::PathBuf;

@@ -4,23 +4,27 @@
 
 use std::sync::Arc;
 
-use overhear_genai::Genai;
 use overhear_kube::Pods;
-use overhear_model::call::CallEvent;
+use overhear_model::call::{CallEvent, CallKind};
 use overhear_model::chunk::Connection;
 use overhear_model::http::{HttpEvent, HttpEventKind, HttpSink, Interest, Request};
 use overhear_model::process::Process;
+use overhear_model::query::QueryEvent;
+
+use crate::readers::Readers;
 
 /// The stage that turns exchanges into calls. Without `pods` it changes nothing.
 pub struct Naming {
-    pub genai: Genai,
+    pub readers: Readers,
     pub pods: Option<Pods>,
 }
 
 impl Naming {
     pub fn poll(&mut self) -> Option<CallEvent> {
-        let mut event = self.genai.poll()?;
-        let is_finished = matches!(event, CallEvent::Finished(_));
+        let mut event = self.readers.poll()?;
+        // A request or query that is left out is no lost call.
+        let is_finished =
+            matches!(&event, CallEvent::Finished(call) if !matches!(call.kind, CallKind::Leaf(_)));
         if let (Some(pods), CallEvent::Requested(call) | CallEvent::Finished(call)) =
             (&mut self.pods, &mut event)
         {
@@ -31,6 +35,9 @@ impl Naming {
                 return Some(CallEvent::Withdrawn(call.id));
             }
             call.connection = named(pods, &call.connection);
+            if let (true, CallKind::Leaf(leaf)) = (call.connection.process.content_denied, &mut call.kind) {
+                leaf.content = None;
+            }
         }
         Some(event)
     }
@@ -45,11 +52,19 @@ impl Naming {
 impl HttpSink for Naming {
     fn event(&mut self, event: HttpEvent<'_>) -> Interest {
         let (Some(pods), HttpEventKind::Request(request)) = (&mut self.pods, event.kind) else {
-            return self.genai.event(event);
+            return self.readers.event(event);
         };
         // Here, so that content which is denied is never collected.
         let request = Request { connection: &named(pods, request.connection), ..*request };
-        self.genai.event(HttpEvent { kind: HttpEventKind::Request(&request), ..event })
+        self.readers.event(HttpEvent { kind: HttpEventKind::Request(&request), ..event })
+    }
+
+    fn wants_queries(&self) -> bool {
+        self.readers.wants_queries()
+    }
+
+    fn query(&mut self, event: QueryEvent<'_>) {
+        self.readers.query(event);
     }
 }
 

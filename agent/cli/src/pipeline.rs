@@ -10,8 +10,11 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use nix::unistd::User;
 use overhear_confine::identity;
+use overhear_effects::Effects;
 use overhear_export::{Exporter, Names};
 use overhear_genai::{Genai, Prices};
+use overhear_model::activity::Activity;
+use overhear_model::call::{CallEvent, CallKind};
 use overhear_model::chunk::{Chunk, ChunkSink, ConnectionId, Skip};
 use overhear_model::clock::{Step, WallTimes};
 use overhear_model::health::Health;
@@ -19,6 +22,7 @@ use overhear_model::limits::Limits;
 use overhear_model::process::ProcessId;
 use overhear_model::time::Time;
 use overhear_runs::Runs;
+use overhear_stores::Stores;
 use overhear_view::{Mode, Terminal};
 use overhear_wire::Wire;
 
@@ -27,6 +31,7 @@ use crate::flags::{LimitFlags, RunFlags};
 use crate::helper::{Helper, Inherited};
 use crate::key;
 use crate::naming::Naming;
+use crate::readers::Readers;
 
 /// How often timers, gauges and the live view are served.
 const TICK: Duration = Duration::from_millis(450);
@@ -35,6 +40,8 @@ const LISTING_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Leaves a daemon time to exit within 5 s of a SIGTERM.
 const LIVE_FLUSH: Duration = Duration::from_millis(3500);
+/// Only the probes ask for agents, so with other sources the list must not grow.
+const MAX_AGENTS: usize = 1024;
 const FLUSH: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
@@ -56,11 +63,18 @@ pub struct Settings {
     prices: Option<PathBuf>,
     #[command(flatten)]
     runs: RunFlags,
+    /// Leave out the processes, requests and queries inside tools
+    #[arg(long, help_heading = "Runs")]
+    no_effects: bool,
     #[command(flatten)]
     pub limits: LimitFlags,
 }
 
 impl Settings {
+    pub fn wants_effects(&self) -> bool {
+        !self.no_effects
+    }
+
     /// Under sudo, becomes the user who ran it, unless a file is to go where only root can write.
     pub fn become_owner(&self) -> Result<Option<User>> {
         let store = self.export.content_store.as_deref().filter(|url| !url.starts_with("s3:"));
@@ -94,6 +108,8 @@ pub struct Purpose {
 pub struct Pipeline {
     wire: Wire,
     pub naming: Naming,
+    /// Processes that have made a call, until the source asks for them.
+    agents: Vec<ProcessId>,
     runs: Runs,
     wall_times: WallTimes,
     names: Names,
@@ -134,19 +150,17 @@ impl Pipeline {
         }
         let keeper = confinement.complete(inherited, packet_socket)?;
         let (content, providers) = (exporter.wants_content(), settings.providers.clone());
+        let genai =
+            Genai::new(overhear_genai::Config { key, content, providers, prices }, limits, health.clone());
+        let stores = Stores::new(content, limits, health.clone());
+        let effects = settings.wants_effects().then(|| Effects::new(content, limits, health.clone()));
         let runs =
             overhear_runs::Config { seed: key::random()?, one_trace, settings: settings.runs.clone().into() };
         Ok(Self {
             flush: if is_live { LIVE_FLUSH } else { FLUSH },
             wire: Wire::new(limits, health.clone()),
-            naming: Naming {
-                genai: Genai::new(
-                    overhear_genai::Config { key, content, providers, prices },
-                    limits,
-                    health.clone(),
-                ),
-                pods: None,
-            },
+            naming: Naming { readers: Readers::new(genai, stores, effects), pods: None },
+            agents: Vec::new(),
             runs: Runs::new(runs, limits, health.clone()),
             wall_times: WallTimes::default(),
             names,
@@ -175,6 +189,12 @@ impl Pipeline {
 
     fn forward(&mut self) {
         while let Some(event) = self.naming.poll() {
+            if let CallEvent::Requested(call) = &event
+                && !matches!(call.kind, CallKind::Leaf(_))
+                && self.agents.len() < MAX_AGENTS
+            {
+                self.agents.push(call.connection.process.id);
+            }
             self.runs.event(event);
         }
         while let Some(mut span) = self.runs.poll() {
@@ -198,6 +218,15 @@ impl ChunkSink for Pipeline {
 
     fn poll_skip(&mut self) -> Option<(ConnectionId, Skip)> {
         self.wire.poll_skip()
+    }
+
+    fn activity(&mut self, activity: Activity<'_>) {
+        self.runs.activity(activity);
+        self.forward();
+    }
+
+    fn poll_agent(&mut self) -> Option<ProcessId> {
+        self.agents.pop()
     }
 
     fn process_exit(&mut self, process: ProcessId, time: Time) {
@@ -235,7 +264,7 @@ impl ChunkSink for Pipeline {
             step.shift.0 as f64 / 1e9
         );
         self.wall_times.step(step);
-        self.naming.genai.set_clock_shift(step.shift);
+        self.naming.readers.genai.set_clock_shift(step.shift);
     }
 }
 

@@ -4,12 +4,12 @@ use std::sync::{Arc, LazyLock};
 
 use aho_corasick::AhoCorasick;
 use foldhash::HashMap;
+use overhear_json::Str;
 use overhear_model::hash::Hash;
 use overhear_model::label::{Label, labels};
 
 use crate::actions::{self, Lessons};
 use crate::digest::Digest;
-use crate::json::Str;
 
 /// How many different instructions are remembered.
 const MAX_KNOWN: usize = 256;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use overhear_json::Json;
 use overhear_model::call::{Call, CallEvent, CallKind, Cost, Detail, Inference, Operation, Server, Usage};
 use overhear_model::chunk::Connection;
 use overhear_model::http::{Ending, Incomplete, Response};
@@ -12,8 +13,8 @@ use overhear_model::time::Time;
 use crate::actions::Lessons;
 use crate::apis::{self, Api, Route};
 use crate::context::{self, Context, Origin};
+use crate::estimate::Uncounted;
 use crate::fault::Fault;
-use crate::json::Json;
 use crate::prices::Purchase;
 use crate::prompt::Prompt;
 use crate::reply::{EventKind, Reply};
@@ -29,6 +30,7 @@ pub struct ModelCall {
     operation: Option<Operation>,
     trust_ids: bool,
     lessons: Option<Arc<Lessons>>,
+    uncounted: Uncounted,
     path: String,
     /// The path can be nothing but a model call.
     certain: bool,
@@ -50,7 +52,7 @@ pub struct ModelCall {
 
 /// Starts to read a request for an API.
 pub fn prompt(context: &Context, origin: &Origin, route: &Route) -> Prompt {
-    let mut prompt = Prompt::new(context.digest.clone(), &origin.path, origin.content);
+    let mut prompt = Prompt::new(context, origin);
     prompt.clues = origin.clues.clone();
     prompt.identity = origin.identity.clone();
     prompt.inference.request_model = route.model.clone();
@@ -69,7 +71,7 @@ impl ModelCall {
         now: Time,
     ) -> Self {
         let Prompt { operation, trust_ids, .. } = prompt;
-        let (inference, clues, lessons) = prompt.finish(whole, &mut context.agents);
+        let (inference, clues, lessons, uncounted) = prompt.finish(whole, context);
         let mut call = Self {
             reply: Reply::new(origin.content),
             call: context.call(origin, clues, CallKind::Model(Box::new(inference)), now),
@@ -78,6 +80,7 @@ impl ModelCall {
             operation,
             trust_ids,
             lessons,
+            uncounted,
             path: origin.path.clone(),
             certain: route.certain,
             announced: false,
@@ -179,6 +182,7 @@ impl ModelCall {
         self.call.clues.history = Default::default();
         self.call.clues.results = Default::default();
         self.call.clues.wording = None;
+        self.uncounted = Uncounted::default();
         if let Some(inference) = self.inference() {
             inference.content = None;
         }
@@ -218,9 +222,12 @@ impl ModelCall {
         let ended = ending == Ending::Complete;
         self.timings(ended || over);
         self.meter(context, ended && !failed);
+        let estimate = context.estimator.finish(std::mem::take(&mut self.uncounted), &self.call, &self.reply);
         let Self { mut call, mut reply, trust_ids, lessons, .. } = self;
         call.incomplete = call.incomplete.or(reply.flaw);
         if let CallKind::Model(inference) = &mut call.kind {
+            inference.estimate = estimate;
+            call.clues.trail = reply.trail.take();
             inference.response_id = reply.id.take();
             inference.response_model = reply.model.take();
             inference.conversation_id = inference.conversation_id.take().or(reply.conversation_id.take());
@@ -328,7 +335,7 @@ impl ModelCall {
 
 impl HeapSize for ModelCall {
     fn heap_size(&self) -> usize {
-        self.path.heap_size() + self.request_size + self.reply.heap_size()
+        self.path.heap_size() + self.request_size + self.uncounted.heap_size() + self.reply.heap_size()
     }
 }
 

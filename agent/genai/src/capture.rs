@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
+use overhear_json::Str;
 use overhear_model::content::{Content, Media, Message, MessagePart, Text, ToolDefinition};
 use overhear_model::memory::{HeapSize, allocation};
 
-use crate::json::Str;
 use crate::part::{Attachment, Part, Source};
 use crate::tool;
 

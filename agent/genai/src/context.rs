@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use overhear_model::call::{Call, CallEvent, CallId, CallKind, Clues, Server};
+use overhear_model::call::{Call, CallEvent, CallId, CallKind, Clues, Maker, Server};
 use overhear_model::chunk::Connection;
 use overhear_model::clock::Shift;
 use overhear_model::health::Health;
@@ -16,6 +16,7 @@ use overhear_model::time::Time;
 
 use crate::agent::Agents;
 use crate::digest::Digest;
+use crate::estimate::Estimator;
 use crate::fault::Codes;
 use crate::headers::{self, Identity};
 use crate::mcp::Mcp;
@@ -29,6 +30,7 @@ pub struct Context {
     pub digest: Arc<Digest>,
     pub codes: Codes,
     pub agents: Agents,
+    pub estimator: Estimator,
     pub mcp: Mcp,
     /// For prices and headers that go by the date.
     pub clock_shift: Shift,
@@ -64,6 +66,7 @@ impl Context {
             health,
             codes: Codes::default(),
             agents: Agents::default(),
+            estimator: Estimator::default(),
             mcp: Mcp::new(&budget),
             budget,
             clock_shift: Shift::default(),
@@ -96,7 +99,7 @@ impl Context {
     pub fn call(&mut self, origin: &Origin, clues: Clues, kind: CallKind, now: Time) -> Box<Call> {
         self.last_id += 1;
         Box::new(Call {
-            id: CallId(self.last_id),
+            id: CallId::new(Maker::Genai, self.last_id),
             connection: origin.connection.clone(),
             side: origin.side,
             offset: origin.offset,

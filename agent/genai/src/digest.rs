@@ -3,10 +3,9 @@
 //! Bulk text goes through XXH3 with a secret, which is several times faster than BLAKE3 but not
 //! cryptographic. So a hash that is exported is sealed with keyed BLAKE3 first.
 
+use overhear_json::{Json, Str, text};
 use overhear_model::hash::{Hash, HashKey};
 use twox_hash::XxHash3_128;
-
-use crate::json::{Json, Str, text};
 
 /// Bounds the recursion, whatever the nesting limit is set to.
 const MAX_DEPTH: usize = 128;

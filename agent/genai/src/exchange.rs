@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use overhear_json::{Json, JsonReader, Piece, Tape};
 use overhear_model::chunk::Connection;
 use overhear_model::heap_size;
 use overhear_model::http::{
@@ -19,7 +20,6 @@ use crate::apis::{self, Api, Route, vectors};
 use crate::call::{self, ModelCall};
 use crate::context::{Context, Origin};
 use crate::fault::Fault;
-use crate::json::{Json, JsonReader, Piece, Tape};
 use crate::mcp::{self, Peer};
 use crate::prompt::Prompt;
 use crate::socket::Socket;
@@ -206,7 +206,7 @@ fn is_of_request(kind: Kind<'_>) -> bool {
         Kind::Body { part, .. } | Kind::Message { part, .. } | Kind::Lost { part, .. } | Kind::End(part) => {
             part == Part::Request
         }
-        Kind::Response(_) | Kind::Finish(_) => false,
+        _ => false,
     }
 }
 

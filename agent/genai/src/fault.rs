@@ -1,8 +1,7 @@
 //! Error types: a provider's code, and never its message, which can quote keys and prompts.
 
 use foldhash::HashSet;
-
-use crate::json::Json;
+use overhear_json::Json;
 
 const MAX_CODE: usize = 48;
 const MAX_DISTINCT_CODES: usize = 256;

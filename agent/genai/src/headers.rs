@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use overhear_json::text;
 use overhear_model::call::{Clues, Inference};
 use overhear_model::http::Headers;
 use overhear_model::process::Agent;
@@ -9,7 +10,6 @@ use overhear_model::span::{SpanContext, SpanId, TraceId};
 use overhear_model::time::Time;
 
 use crate::digest::Digest;
-use crate::json::text;
 
 /// Who is calling, as headers and bodies name it.
 #[derive(Clone, Default)]

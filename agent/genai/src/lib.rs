@@ -12,11 +12,11 @@ mod call;
 mod capture;
 mod context;
 mod digest;
+mod estimate;
 mod exchange;
 mod fault;
 mod headers;
 mod history;
-mod json;
 mod mcp;
 mod meter;
 mod part;
@@ -33,6 +33,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use overhear_json::Tape;
 use overhear_model::call::CallEvent;
 use overhear_model::clock::Shift;
 use overhear_model::hash::HashKey;
@@ -45,7 +46,6 @@ use overhear_model::time::Time;
 
 use crate::context::Context;
 use crate::exchange::Exchange;
-use crate::json::Tape;
 pub use crate::prices::{Prices, PricesError};
 
 /// Charges are rounded up to this, so that most events leave them as they are.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use overhear_json::{Json, JsonReader, Piece, Tape};
 use overhear_model::call::{Call, CallEvent, CallKind, McpCall, Server, ToolCall};
 use overhear_model::hash::Hash;
 use overhear_model::heap_size;
@@ -12,7 +13,6 @@ use overhear_model::process::ProcessId;
 use overhear_model::time::Time;
 
 use crate::context::{self, Context, Origin};
-use crate::json::{Json, JsonReader, Piece, Tape};
 use crate::{headers, tool};
 
 const MAX_LISTENERS: usize = 1024;

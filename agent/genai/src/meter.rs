@@ -1,8 +1,7 @@
 //! Token counts as a response states them, and whether they can be trusted.
 
+use overhear_json::Json;
 use overhear_model::call::Usage;
-
-use crate::json::Json;
 
 #[derive(Clone, Default)]
 pub struct Meter {

@@ -1,6 +1,6 @@
 //! The parts of a message in any API, and the content blocks that many APIs spell alike.
 
-use crate::json::{Json, Str};
+use overhear_json::{Json, Str};
 
 #[derive(Clone, Copy)]
 pub enum Part<'a> {

@@ -109,7 +109,7 @@ impl Prices {
                     Err(error)
                         if matches!(error.kind(), ErrorKind::ProviderNotFound | ErrorKind::ModelNotFound) => {
                     }
-                    usd => return Some(Cost { usd: usd.ok()??, table: version.clone() }),
+                    usd => return Some(Cost::from_table(usd.ok()??, version.clone())),
                 }
             }
         }
@@ -128,7 +128,7 @@ impl Prices {
         };
         // A free model costs nothing. But a zero for a call without tokens only means that its unit has no rate.
         let usd = usd.ok()?.filter(|&usd| usd > 0.0 || meter.usage.input.is_some())?;
-        Some(Cost { usd, table: self.bundled_version.clone() })
+        Some(Cost::from_table(usd, self.bundled_version.clone()))
     }
 
     fn sellers(&self, url: &str) -> Sellers {

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use overhear_json::{Json, Str};
 use overhear_model::call::{Author, Clues, Detail, Inference, Operation};
 use overhear_model::hash::Hash;
 use overhear_model::heap_size;
 
 use crate::actions::{self, Lessons};
-use crate::agent::Agents;
 use crate::capture::Capture;
+use crate::context::{Context, Origin};
 use crate::digest::Digest;
+use crate::estimate::Uncounted;
 use crate::headers::Identity;
 use crate::history::History;
-use crate::json::{Json, Str};
 use crate::part::{Part, Parts};
 use crate::tool_choice;
 
@@ -69,7 +70,8 @@ impl Role {
 }
 
 impl Prompt {
-    pub fn new(digest: Arc<Digest>, path: &str, content: bool) -> Self {
+    pub fn new(context: &Context, origin: &Origin) -> Self {
+        let digest = context.digest.clone();
         Self {
             inference: Inference::default(),
             clues: Clues::default(),
@@ -82,8 +84,8 @@ impl Prompt {
             system: None,
             tools: None,
             client_tools: 0,
-            body: Some(digest.bytes(path.as_bytes())),
-            capture: content.then(Box::default),
+            body: Some(digest.bytes(origin.path.as_bytes())),
+            capture: origin.content.then(Box::default),
             digest,
         }
     }
@@ -241,7 +243,11 @@ impl Prompt {
     /// Unless the request was seen `whole`, it gets no hashes and no history.
     ///
     /// The lessons say how to read tool calls in the response's text.
-    pub fn finish(self, whole: bool, agents: &mut Agents) -> (Inference, Clues, Option<Arc<Lessons>>) {
+    pub fn finish(
+        self,
+        whole: bool,
+        context: &mut Context,
+    ) -> (Inference, Clues, Option<Arc<Lessons>>, Uncounted) {
         let Self { mut inference, mut clues, mut history, digest, .. } = self;
         self.identity.apply(&digest, &mut inference, &mut clues);
         inference.content = self.capture.map(|capture| Box::new(capture.finish()));
@@ -255,7 +261,7 @@ impl Prompt {
             let setup = &mut history.wording.setup;
             setup.instructions_hash = self.system;
             setup.offers_tools = clues.offers_tools;
-            let profile = agents.profile(setup, &digest);
+            let profile = context.agents.profile(setup, &digest);
             lessons = profile.lessons;
             clues.agent_hash = profile.hash;
             clues.teaches_actions = lessons.is_some();
@@ -271,7 +277,7 @@ impl Prompt {
                 lessons.as_ref().and_then(|lessons| actions::purpose(&wording.reply.0, lessons));
             clues.wording = Some(Box::new(wording));
         }
-        (inference, clues, lessons)
+        (inference, clues, lessons, Uncounted::default())
     }
 
     /// A system message among later turns is a reminder: the agent is still the same.

@@ -5,16 +5,17 @@
 //! `conclude`, ends the reply. Its `Meter` says separately whether the token counts are final, since
 //! they may come before or after that.
 
+use overhear_json::{Json, Str, Tape};
 use overhear_model::call::{Clues, Inference, ToolCall};
 use overhear_model::content::{Message, MessagePart};
 use overhear_model::http::Incomplete;
+use overhear_model::leaf::Trail;
 use overhear_model::memory::HeapSize;
 
 use crate::actions::{self, Lessons};
 use crate::capture;
 use crate::digest::Digest;
 use crate::fault::Fault;
-use crate::json::{Json, Str, Tape};
 use crate::meter::Meter;
 use crate::part::{Part, Parts};
 use crate::tool::{self, Echo};
@@ -33,6 +34,8 @@ pub struct Reply {
     pub vector_bytes: Option<u64>,
     /// The sum of the counts that stand beside each embedding.
     pub vector_tokens: Option<u64>,
+    /// The first embeddings, for the searches that will use them.
+    pub trail: Option<Box<Trail>>,
     pub meter: Meter,
     pub fault: Option<Fault>,
     /// Some of the output was not seen.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use overhear_json::{Json, Tape};
 use overhear_model::early::EarlyAnswer;
 use overhear_model::http::{Ending, HttpEventKind, Incomplete, Interest, Part};
 use overhear_model::ignored::Ignored;
@@ -11,7 +12,6 @@ use overhear_model::time::Time;
 use crate::apis::{Api, Route, realtime, responses};
 use crate::call::{self, ModelCall};
 use crate::context::{Context, Origin};
-use crate::json::{Json, Tape};
 use crate::prompt::Prompt;
 
 const MAX_OPEN: usize = 256;

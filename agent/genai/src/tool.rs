@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use overhear_json::{Json, Str, Tape, text};
 use overhear_model::call::ToolCall;
 use overhear_model::content::Text;
 use overhear_model::hash::Hash;
@@ -9,7 +10,6 @@ use overhear_model::verdict::{self, Verdict};
 
 use crate::capture;
 use crate::digest::Digest;
-use crate::json::{Json, Str, Tape, text};
 
 const MAX_ARGUMENT_TEXTS: usize = 32;
 /// Of a long argument or answer, this many bytes at an end are kept as evidence.

@@ -1,6 +1,6 @@
 //! Whether a request makes the model call a tool, in any API's spelling.
 
-use crate::json::Json;
+use overhear_json::Json;
 
 /// Whether the model has no choice but one tool, of the `offered` ones.
 pub fn forces_one(request: Json<'_>, offered: usize) -> bool {

@@ -1,12 +1,12 @@
 //! Keeps the little text of a request that joins need, whether or not content is captured.
 
+use overhear_json::Str;
 use overhear_model::call::Wording;
-use overhear_model::content::Text;
+use overhear_model::content::{EscapedText, Text};
 use overhear_model::memory::{HeapSize, allocation};
 
 use crate::actions;
 use crate::agent::Setup;
-use crate::json::Str;
 
 const MAX_INSTRUCTIONS: usize = 64 << 10;
 const MAX_FIRST_MESSAGE: usize = 16 << 10;
@@ -83,6 +83,7 @@ impl Collector {
         Wording {
             reply: decode(&self.reply),
             news: decode(&self.news),
+            instructions: EscapedText(self.setup.instructions),
             cut: self.news.cut,
             reply_purpose: None,
         }

@@ -4,11 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::chunk::Connection;
-use crate::content::{Content, Text};
+use crate::content::{Content, EscapedText, Text};
+use crate::estimate::{Estimate, RequestBytes};
 use crate::hash::Hash;
 use crate::http::{Incomplete, Side};
-use crate::leaf::Leaf;
-use crate::process::Agent;
+use crate::leaf::{Leaf, Trail};
+pub use crate::money::Cost;
+use crate::money::Terms;
+pub use crate::operation::Operation;
+use crate::process::{Agent, ProcessId};
 use crate::span::SpanContext;
 use crate::time::Time;
 
@@ -20,10 +24,36 @@ pub enum CallEvent {
     Finished(Box<Call>),
     /// It turned out to be no call.
     Withdrawn(CallId),
+    /// A process began or ended a request as its server.
+    Serving(Serving),
+}
+
+/// A process that serves requests may be working for any of them, and not for its open tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Serving {
+    pub process: ProcessId,
+    /// How many requests it is serving now.
+    pub open: u32,
+    /// When the latest of all its requests began.
+    pub last_start: Time,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub u64);
+
+/// The stages that yield calls. Each numbers its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Maker {
+    Genai,
+    Stores,
+    Effects,
+}
+
+impl CallId {
+    pub fn new(maker: Maker, serial: u64) -> Self {
+        Self((maker as u64) << 60 | serial)
+    }
+}
 
 /// One HTTP attempt, or one request and its answer on a WebSocket or pipe.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,7 +118,14 @@ pub struct Inference {
     pub usage: Usage,
     /// The call was answered, but without final usage.
     pub usage_missing: bool,
+    /// The whole cost.
     pub cost: Option<Cost>,
+    /// In place of `cost`, where something that is billed has no known rate.
+    pub cost_at_least: Option<Cost>,
+    pub terms: Terms,
+    /// Only where the provider stated no final usage.
+    pub estimate: Option<Estimate>,
+    pub request_bytes: Option<RequestBytes>,
     /// The client-side tools that the response asks for, in order.
     pub tool_calls: Vec<ToolCall>,
     /// Only an id that is on the wire.
@@ -101,36 +138,6 @@ pub struct Inference {
     pub details: Vec<(Detail, String)>,
     /// Only with content capture on. Not yet redacted.
     pub content: Option<Box<Content>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Operation {
-    #[default]
-    Chat,
-    TextCompletion,
-    GenerateContent,
-    Embeddings,
-    Rerank,
-}
-
-impl Operation {
-    pub const ALL: [Self; 5] =
-        [Self::Chat, Self::TextCompletion, Self::GenerateContent, Self::Embeddings, Self::Rerank];
-
-    /// Whether a model writes an answer, as opposed to computing vectors or ranks.
-    pub fn generates(self) -> bool {
-        !matches!(self, Self::Embeddings | Self::Rerank)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::TextCompletion => "text_completion",
-            Self::GenerateContent => "generate_content",
-            Self::Embeddings => "embeddings",
-            Self::Rerank => "rerank",
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -157,13 +164,6 @@ pub struct Usage {
     pub cache_read: Option<u64>,
     pub cache_write: Option<u64>,
     pub reasoning: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Cost {
-    pub usd: f64,
-    /// The version of the price table.
-    pub table: Arc<str>,
 }
 
 /// Facts that the conventions define for one provider only.
@@ -277,6 +277,8 @@ pub struct Clues {
     pub agent_hash: Option<Hash>,
     /// Only in `Requested`.
     pub wording: Option<Box<Wording>>,
+    /// Of a leaf, and of an embedding's answer.
+    pub trail: Option<Box<Trail>>,
     /// What the first choice asks for in its text.
     pub actions: Vec<Action>,
     /// The end of the first choice's text, if it asks for no tool.
@@ -313,6 +315,8 @@ pub struct Wording {
     pub reply: Text,
     /// What the user's turns say after that, one part to a line.
     pub news: Text,
+    /// The start of the instructions, which may quote what a search found.
+    pub instructions: EscapedText,
     /// The middle of `news` is left out.
     pub cut: bool,
     /// Of the tool call in `reply`, if it has one.

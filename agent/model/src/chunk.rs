@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::activity::Activity;
 use crate::clock::Step;
 use crate::process::{Process, ProcessId};
 use crate::time::Time;
@@ -19,6 +20,13 @@ pub trait ChunkSink {
     fn tick(&mut self, now: Time);
     /// The wall clock was stepped. The times of chunks and ticks go on as if it had not been.
     fn clock_step(&mut self, _step: Step) {}
+    /// Comes in order with the chunks.
+    fn activity(&mut self, _activity: Activity<'_>) {}
+    /// The next process that has made a model or MCP call, which ends [`Skip::WhileIdle`] for it and its
+    /// descendants. A process may be named more than once, and a source need not ask.
+    fn poll_agent(&mut self) -> Option<ProcessId> {
+        None
+    }
 }
 
 /// A connection's chunks are one `Open`, any `Data` and `Gap`, and one `Close`.
@@ -138,6 +146,8 @@ pub enum Skip {
     Until { direction: Direction, offset: u64 },
     /// Drop this direction's bytes for as long as the other has not passed `other_offset`.
     UntilReply { direction: Direction, other_offset: u64 },
+    /// Drop both directions for as long as the process is no agent: see [`ChunkSink::poll_agent`].
+    WhileIdle,
     /// Drop all that follows.
     Connection,
 }

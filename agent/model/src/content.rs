@@ -12,6 +12,16 @@ impl fmt::Debug for Text {
     }
 }
 
+/// Observed text as it stands inside a JSON string, for text that is seldom read.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct EscapedText(pub Vec<u8>);
+
+impl fmt::Debug for EscapedText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EscapedText({} bytes)", self.0.len())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Content {
     pub system: Vec<MessagePart>,

@@ -38,6 +38,8 @@ pub struct Health {
     pub unjoined: Tally<Unjoined>,
     /// Calls left out because their process could not be looked up, and so may be in a pod that opted out.
     pub calls_unidentified: Counter,
+    /// Starts and ends of processes, and failed connections, that found no room. No call is lost with them.
+    pub activity_lost: Counter,
     /// Runs closed early because memory was short.
     pub runs_evicted: Counter,
     /// Processes whose TLS library got probes, or whose plaintext was read.

@@ -5,18 +5,29 @@
 use std::sync::Arc;
 
 use crate::chunk::Connection;
+use crate::query::QueryEvent;
 use crate::time::Time;
 
 /// Takes what `wire` yields.
 pub trait HttpSink {
     fn event(&mut self, event: HttpEvent<'_>) -> Interest;
+
+    /// Whether databases' connections are to be read.
+    fn wants_queries(&self) -> bool {
+        false
+    }
+
+    fn query(&mut self, _event: QueryEvent<'_>) {}
 }
 
-/// After `Ignore`, the exchange yields no more events, not even `Finish`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a sink still wants of an exchange. Where several read it, it gets the most that any of them wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Interest {
-    Keep,
+    /// No more events, not even `Finish`.
     Ignore,
+    /// The response's head and the exchange's end, but no more of either body.
+    Heads,
+    Keep,
 }
 
 /// A request and its response, a WebSocket, or a stdio pair. Never reused.
@@ -60,6 +71,8 @@ pub enum HttpEventKind<'a> {
         part: Part,
         cause: Incomplete,
     },
+    /// The headers that follow a response's body, which hold a gRPC call's status.
+    Trailers(Headers<'a>),
     /// This part's body is over.
     End(Part),
     Finish(Ending),

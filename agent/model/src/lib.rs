@@ -6,11 +6,13 @@
 
 #![forbid(unsafe_code)]
 
+pub mod activity;
 pub mod call;
 pub mod chunk;
 pub mod clock;
 pub mod content;
 pub mod early;
+pub mod estimate;
 pub mod hash;
 pub mod health;
 pub mod http;
@@ -20,9 +22,13 @@ pub mod leaf;
 pub mod limits;
 pub mod link;
 pub mod memory;
+pub mod money;
+pub mod operation;
 pub mod process;
+pub mod query;
 pub mod reason;
 pub mod reorder;
+pub mod search;
 pub mod span;
 pub mod time;
 pub mod verdict;

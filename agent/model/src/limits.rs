@@ -47,7 +47,15 @@ impl Limits {
     }
 
     pub fn genai_memory(&self) -> usize {
-        self.memory / 4
+        self.memory / 4 - self.stores_memory() - self.effects_memory()
+    }
+
+    pub fn stores_memory(&self) -> usize {
+        self.memory / 32
+    }
+
+    pub fn effects_memory(&self) -> usize {
+        self.memory / 64
     }
 
     pub fn runs_memory(&self) -> usize {

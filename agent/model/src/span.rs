@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::call::{Inference, Operation, Server, ToolCall};
+use crate::call::{Inference, Server, ToolCall};
 use crate::chunk::Transport;
 use crate::content::Text;
 use crate::hash::Hash;
 use crate::http::{Incomplete, Side};
-use crate::leaf::Leaf;
+use crate::leaf::{EffectTotals, Leaf};
 use crate::link::Evidence;
+pub use crate::money::Billing;
 use crate::process::{Agent, Process};
 use crate::time::Time;
 
@@ -94,37 +95,6 @@ pub struct ModelSpan {
     pub failed_attempts: Vec<Attempt>,
 }
 
-/// What is known of a call's bill. Runs, metrics and views all count calls by it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Billing {
-    /// It failed before any answer, so sums are whole without it.
-    Refused,
-    /// It may have been billed, but its final token counts are unknown.
-    Unmetered,
-    /// It has token counts, but no known price.
-    Unpriced,
-    Priced,
-}
-
-impl ModelSpan {
-    /// `failed` is whether its span has an error.
-    pub fn billing(&self, failed: bool) -> Billing {
-        let Inference { operation, usage, usage_missing, cost, .. } = &self.inference;
-        // Rerankers are billed by the search, and embeddings have no output tokens.
-        let lacks_count = usage.input.is_none() && *operation != Operation::Rerank
-            || usage.output.is_none() && operation.generates();
-        if failed && !usage_missing && usage.input.is_none() && self.incomplete.is_none() {
-            Billing::Refused
-        } else if *usage_missing || lacks_count {
-            Billing::Unmetered
-        } else if cost.is_none() {
-            Billing::Unpriced
-        } else {
-            Billing::Priced
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attempt {
     pub end: Time,
@@ -148,6 +118,8 @@ pub struct ToolSpan {
     pub inferred: bool,
     pub unanswered: bool,
     pub mcp: Option<Mcp>,
+    /// One entry for each kind of leaf that it had. They count those that got no span too.
+    pub effects: Vec<EffectTotals>,
 }
 
 impl ToolSpan {
@@ -183,6 +155,8 @@ pub struct RunSpan {
     pub unanswered: Vec<(Time, ToolCall)>,
     pub unmetered_calls: u64,
     pub unpriced_calls: u64,
+    /// Billed-looking calls of APIs that are not read. They are among `unmetered_calls`.
+    pub unread_calls: Option<u64>,
     /// Without sub-agents.
     pub own: Totals,
     /// With sub-agents.

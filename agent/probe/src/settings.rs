@@ -11,6 +11,9 @@ pub struct Settings {
     /// Where the analyses of binaries are kept
     #[arg(long, value_name = "DIR", default_value = crate::analysis::CACHE_DIR)]
     pub cache_dir: PathBuf,
+    /// Whether to report what processes do besides their calls.
+    #[arg(skip)]
+    pub effects: bool,
 }
 
 /// A process is observed if any of these covers it.

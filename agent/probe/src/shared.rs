@@ -57,7 +57,9 @@ impl Skips {
         match skip {
             Skip::Until { direction, offset } => set(direction, offset, 0),
             Skip::UntilReply { direction, other_offset } => set(direction, 0, other_offset.saturating_add(1)),
-            Skip::Connection => Direction::BOTH.into_iter().for_each(|direction| set(direction, u64::MAX, 0)),
+            Skip::WhileIdle | Skip::Connection => {
+                Direction::BOTH.into_iter().for_each(|direction| set(direction, u64::MAX, 0))
+            }
         }
     }
 }

@@ -96,6 +96,7 @@ impl Runs {
                 CallKind::Mcp(_) => self.mcp.finished(call, tree),
                 CallKind::Leaf(_) => self.leaves.finished(call, tree),
             },
+            CallEvent::Serving(_) => {}
             CallEvent::Withdrawn(id) => {
                 self.calls.withdrawn(id, tree);
                 self.mcp.withdrawn(id, tree);
@@ -104,6 +105,8 @@ impl Runs {
         }
         tree.evict();
     }
+
+    pub fn activity(&mut self, _activity: overhear_model::activity::Activity<'_>) {}
 
     /// Must follow the events of that process's calls.
     pub fn process_exit(&mut self, process: ProcessId, time: Time) {

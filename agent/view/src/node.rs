@@ -117,7 +117,7 @@ impl Node {
                 };
                 (span.agent.name.as_ref(), Kind::Run(run))
             }
-            SpanKind::Leaf(leaf) => (Some(&leaf.name), Kind::Leaf(clip(&leaf.kind))),
+            SpanKind::Leaf(leaf) => (Some(&leaf.name), Kind::Leaf(clip(leaf.kind.as_str()))),
             SpanKind::Workflow { name } => (Some(name), Kind::Workflow),
         };
         Self {

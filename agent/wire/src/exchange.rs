@@ -298,7 +298,7 @@ impl Outlet {
         }
         if self.kept {
             let event = HttpEvent { exchange: self.id, time: cx.time.max(self.start), kind };
-            self.kept = cx.sink.event(event) == Interest::Keep;
+            self.kept = cx.sink.event(event) != Interest::Ignore;
         }
     }
 }

@@ -37,7 +37,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     let inherited = Inherited::list();
     // The command is forked before the pipeline confines this process, and so inherits none of that.
-    let starting = Capture::run(&args.capture, args.pipeline.limits.into())?;
+    let capture = overhear_probe::Settings { effects: args.pipeline.wants_effects(), ..args.capture.clone() };
+    let starting = Capture::run(&capture, args.pipeline.limits.into())?;
     let user = identity::become_invoker().context("cannot become the user who ran sudo")?;
     let files = program::named_in(&args.command);
     let mut command = Command::new(program);

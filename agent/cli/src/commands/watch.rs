@@ -41,6 +41,7 @@ pub fn main(Args { mut scope, kube, pipeline: settings, capture }: Args) -> Resu
     scope.rules = tracker.as_ref().filter(|_| is_ruled).map(pods::rules);
 
     let inherited = Inherited::list();
+    let capture = overhear_probe::Settings { effects: settings.wants_effects(), ..capture };
     let mut starting = Capture::watch(&capture, scope, settings.limits.into())?;
     let signals = Signals::catch(signals::STOP)?;
     let user = settings.become_owner()?;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use overhear_model::call::{Cost, Operation, Server, ToolCall};
+use overhear_model::call::{Operation, Server, ToolCall};
 use overhear_model::content::{Content, Text};
 use overhear_model::http::Side;
-use overhear_model::leaf::Leaf;
+use overhear_model::leaf::{Leaf, LeafKind};
 use overhear_model::process::{Agent, Process, Service};
 use overhear_model::span::{
     Attempt, Mcp, ModelSpan, Role, RunSpan, Span, SpanContext, SpanId, SpanKind, ToolSpan, TraceId,
@@ -15,7 +15,7 @@ use overhear_model::time::Time;
 use super::fields::{DETAILS, Field, Fields};
 use super::json::{Any, Record};
 use super::names::*;
-use super::{leaf, openinference};
+use super::{leaf, money, openinference};
 use crate::Problem;
 use crate::content::format::{parse_list, parse_value};
 use crate::content::store::Reader;
@@ -46,12 +46,11 @@ pub fn span(
     let kind = view.text(openinference::KIND).and_then(openinference::operation);
     let mcp = (view.text(MCP_METHOD) == Some(TOOLS_CALL)).then_some(EXECUTE_TOOL);
     let kind = match view.text(OPERATION).or(kind).or(mcp) {
-        _ if view.find(LEAF_KIND).is_some() => SpanKind::Leaf(Box::new(Leaf {
-            kind: view.get(LEAF_KIND).unwrap_or_default(),
-            name: record.name.0.to_string(),
-            remote: matches!(record.kind.as_str(), "3" | "SPAN_KIND_CLIENT"),
-            ..Leaf::default()
-        })),
+        _ if view.find(LEAF_KIND).is_some() => {
+            let known = LeafKind::ALL.into_iter().find(|kind| Some(kind.as_str()) == view.text(LEAF_KIND));
+            let Some(kind) = known else { return Ok(None) };
+            SpanKind::Leaf(Box::new(Leaf::new(kind, &*record.name.0)))
+        }
         Some(EXECUTE_TOOL) => SpanKind::Tool(Box::new(tool(record, &view, store))),
         Some(INVOKE_AGENT) => SpanKind::Run(Box::new(run(record, &view))),
         Some(INVOKE_WORKFLOW) => SpanKind::Workflow { name: view.get(WORKFLOW_NAME).unwrap_or_default() },
@@ -178,8 +177,7 @@ fn model(operation: Operation, record: &Record<'_>, view: &View<'_>, store: Opti
     inference.operation = operation;
     inference.provider = view.provider().unwrap_or_default();
     inference.usage = view.read();
-    inference.cost =
-        view.get(COST).map(|usd| Cost { usd, table: view.text(PRICE_TABLE).unwrap_or_default().into() });
+    money::read(inference, |name| view.find(name));
     let names: Vec<String> = view.get(TOOL_CALLS).unwrap_or_default();
     inference.tool_calls = names.into_iter().map(|name| ToolCall { name, ..ToolCall::default() }).collect();
     inference.details =

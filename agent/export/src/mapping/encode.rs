@@ -15,7 +15,7 @@ use overhear_model::time::Time;
 
 use super::fields::{Attributes, DETAILS, Fields, MAX_LIST, short};
 use super::names::*;
-use super::{Dialect, leaf, openinference};
+use super::{Dialect, leaf, money, openinference};
 use crate::item::Item;
 
 const MAX_RESOURCE_ATTRIBUTES: usize = 128;
@@ -75,7 +75,7 @@ fn one_span(item: &Item, dialect: Dialect, scope: &InstrumentationScope) -> Span
             SpanKind::Tool(tool) if tool.mcp.as_ref().is_some_and(|mcp| mcp.standalone) => {
                 trace::SpanKind::Client
             }
-            SpanKind::Leaf(leaf) if leaf.remote => trace::SpanKind::Client,
+            SpanKind::Leaf(leaf) if leaf.kind.is_remote() => trace::SpanKind::Client,
             _ => trace::SpanKind::Internal,
         },
         name: name(span).into(),
@@ -156,10 +156,7 @@ fn model_attributes(model: &ModelSpan, dialect: Dialect, out: &mut Attributes) {
         {
             pair.key = Key::from_static_str(CACHE_WRITE);
         }
-        if let Some(cost) = &inference.cost {
-            out.put(COST, &cost.usd);
-            out.text(PRICE_TABLE, &cost.table);
-        }
+        money::write(inference, out);
     }
     model.write(out);
     if let Some(server) = &model.server {

@@ -142,6 +142,7 @@ fields! {
         "overhear.run.unanswered_tool_calls" => unanswered_tool_calls,
         "overhear.run.unmetered_calls" => unmetered_calls,
         "overhear.run.unpriced_calls" => unpriced_calls,
+        "overhear.run.unread_calls" => unread_calls,
         "overhear.run.input_tokens" => own.input_tokens,
         "overhear.run.output_tokens" => own.output_tokens,
         "overhear.run.cost.usd" => own.cost_usd,

@@ -8,7 +8,7 @@ use super::json::{Any, Record};
 use super::names::{EXECUTABLE, LEAF_KIND, PID};
 
 pub fn write(leaf: &Leaf, out: &mut Attributes) {
-    out.text(LEAF_KIND, &leaf.kind);
+    out.text(LEAF_KIND, leaf.kind.as_str());
     for (name, value) in leaf.attributes.iter().take(MAX_LIST) {
         match value {
             Value::Flag(flag) => out.whole(short(name), *flag),

@@ -5,6 +5,7 @@ mod encode;
 mod fields;
 pub(crate) mod json;
 mod leaf;
+mod money;
 pub(crate) mod names;
 pub(crate) mod openinference;
 

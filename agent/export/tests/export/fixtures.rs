@@ -127,7 +127,7 @@ pub fn call(id: u64) -> Span {
         request_model: Some("gpt-4o".to_owned()),
         finish_reasons: vec!["stop".to_owned()],
         usage: Usage { input: Some(100), output: Some(10), ..Usage::default() },
-        cost: Some(Cost { usd: 0.0025, table: "2027-01".into() }),
+        cost: Some(Cost::from_table(0.0025, "2027-01")),
         ..Inference::default()
     };
     span(id, SpanKind::Model(Box::new(ModelSpan { inference, ..ModelSpan::default() })))

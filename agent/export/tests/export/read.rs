@@ -6,7 +6,7 @@ use overhear_export::{LineError, Problem, Settings, read_spans};
 use overhear_model::call::ToolCall;
 use overhear_model::content::MessagePart;
 use overhear_model::hash::Hash;
-use overhear_model::leaf::{Leaf, Value};
+use overhear_model::leaf::{Leaf, LeafKind, Value};
 use overhear_model::link::Evidence;
 use overhear_model::span::{RunSpan, Span, SpanKind, ToolSpan};
 use proptest::prelude::*;
@@ -44,13 +44,7 @@ fn what_joins_infer_and_any_kind_of_leaf_are_read_back() {
         ("db.cached", Value::Flag(false)),
     ];
     let attributes = attributes.map(|(name, value)| (name.to_owned(), value)).into();
-    let leaf = Leaf {
-        kind: "query".to_owned(),
-        name: "GET".to_owned(),
-        remote: true,
-        stands_alone: false,
-        attributes,
-    };
+    let leaf = Leaf { attributes, ..Leaf::new(LeafKind::Query, "GET") };
     let leaf =
         Span { error: Some("timeout".to_owned()), ..under(&tool, span(3, SpanKind::Leaf(Box::new(leaf)))) };
     let spans = [run, tool, leaf];

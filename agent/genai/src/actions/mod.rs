@@ -9,12 +9,12 @@ mod lessons;
 mod object;
 mod tags;
 
+use overhear_json::{Tape, text};
 use overhear_model::call::{Action, Purpose, ToolCall};
 use overhear_model::content::Text;
 
 pub use self::lessons::{Lessons, may_teach};
 use crate::digest::Digest;
-use crate::json::{Tape, text};
 use crate::tool;
 
 const MAX_ACTIONS: usize = 64;

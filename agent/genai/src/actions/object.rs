@@ -1,7 +1,8 @@
 //! An action as a JSON object: `{"action": "search", "action_input": ...}`, or the same under other keys.
 
+use overhear_json::{Json, Tape};
+
 use super::{Lessons, NESTING, Written};
-use crate::json::{Json, Tape};
 
 pub const NAME_KEYS: [&str; 6] = ["action", "tool", "tool_name", "function", "command", "name"];
 pub const INPUT_KEYS: [&str; 8] =

@@ -1,9 +1,9 @@
 //! Anthropic Messages: on its own host, on Vertex, and on the hosts that speak it.
 
+use overhear_json::{Json, Str, Tape, text};
 use overhear_model::call::Usage;
 
 use super::{Api, Route};
-use crate::json::{Json, Str, Tape, text};
 use crate::meter::Meter;
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};

@@ -1,9 +1,9 @@
 //! Bedrock Converse. Amazon Nova speaks the same through Invoke.
 
+use overhear_json::{Json, Str};
 use overhear_model::call::{Detail, Usage};
 
 use super::{Api, Route};
-use crate::json::{Json, Str};
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};
 use crate::reply::Reply;

@@ -4,12 +4,12 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use overhear_json::{Json, Tape};
 use overhear_model::call::{Operation, Usage};
 use overhear_model::http::Headers;
 
 use super::{Api, Route, anthropic, bedrock_converse as converse, chat, cohere, vectors};
 use crate::fault::Fault;
-use crate::json::{Json, Tape};
 use crate::meter::add;
 use crate::part::{Part, Parts};
 use crate::prompt::{Prompt, Role};

@@ -1,10 +1,10 @@
 //! OpenAI Chat Completions, and the many hosts that speak it.
 
+use overhear_json::{Json, Str};
 use overhear_model::call::Detail;
 
 use super::{Api, llama_cpp, openai};
 use crate::fault::Fault;
-use crate::json::{Json, Str};
 use crate::part::{self, Attachment, Part, Parts, Source};
 use crate::prompt::{Offer, Prompt, Role};
 use crate::reply::{Draft, Reply};

@@ -1,10 +1,10 @@
 //! Cohere's chat, in both versions, and its embed.
 
+use overhear_json::{Json, Str};
 use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route, chat};
 use crate::fault::Fault;
-use crate::json::{Json, Str};
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Prompt, Role};
 use crate::reply::Reply;

@@ -1,9 +1,9 @@
 //! OpenAI Embeddings, and the hosts that speak it.
 
+use overhear_json::Json;
 use overhear_model::call::Operation;
 
 use super::{Api, openai};
-use crate::json::Json;
 use crate::reply::Reply;
 
 pub static API: Api = Api {

@@ -1,9 +1,9 @@
 //! Gemini's `generateContent`: on the Gemini API, on Vertex, and inside Code Assist's wrapper.
 
+use overhear_json::{Json, Str};
 use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route};
-use crate::json::{Json, Str};
 use crate::meter::{CACHED, INPUT, OUTPUT, add};
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};

@@ -1,9 +1,9 @@
 //! Gemini's `embedContent`, and Vertex's `predict` for embedding models.
 
+use overhear_json::Json;
 use overhear_model::call::Operation;
 
 use super::{Api, Route, gemini, vectors};
-use crate::json::Json;
 use crate::meter::INPUT;
 use crate::part::Parts;
 use crate::prompt::{Prompt, Role};

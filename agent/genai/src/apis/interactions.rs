@@ -1,10 +1,10 @@
 //! Gemini Interactions, with its steps, and with the turns and outputs of its first revision.
 
+use overhear_json::Json;
 use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route};
 use crate::fault::Fault;
-use crate::json::Json;
 use crate::meter::{CACHED, INPUT, OUTPUT, add};
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};

@@ -1,9 +1,9 @@
 //! llama.cpp's own completion, and the counts that it adds to its OpenAI-style answers.
 
+use overhear_json::Json;
 use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route};
-use crate::json::Json;
 use crate::meter::add;
 use crate::part::{Part, Parts};
 use crate::reply::Reply;

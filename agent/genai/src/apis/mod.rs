@@ -18,10 +18,10 @@ mod rerank;
 pub mod responses;
 pub mod vectors;
 
+use overhear_json::{Json, text};
 use overhear_model::call::Operation;
 use overhear_model::http::Headers;
 
-use crate::json::{Json, text};
 use crate::prompt::Prompt;
 use crate::reply::Reply;
 

@@ -1,9 +1,9 @@
 //! Ollama's own chat, generate and embed.
 
+use overhear_json::Json;
 use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route, chat, vectors};
-use crate::json::Json;
 use crate::part::{self, Part, Parts};
 use crate::prompt::Prompt;
 use crate::reply::Reply;

@@ -1,9 +1,9 @@
 //! What OpenAI's APIs have in common, with the spellings of the hosts that copy them.
 
+use overhear_json::{Json, text};
 use overhear_model::call::{Detail, Usage};
 
 use super::Route;
-use crate::json::{Json, text};
 use crate::meter::{CACHED, INPUT, OUTPUT, add};
 use crate::prompt::Prompt;
 use crate::reply::Reply;

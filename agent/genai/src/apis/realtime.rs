@@ -1,7 +1,8 @@
 //! OpenAI Realtime, whose items and events are those of Responses, under a session's settings.
 
+use overhear_json::Json;
+
 use super::{Api, responses};
-use crate::json::Json;
 use crate::part;
 use crate::prompt::Prompt;
 

@@ -1,9 +1,9 @@
 //! Cohere Rerank, and the hosts that speak it: Jina, Voyage, Together, vLLM.
 
+use overhear_json::Json;
 use overhear_model::call::Operation;
 
 use super::{Api, Route};
-use crate::json::Json;
 use crate::reply::Reply;
 
 pub static API: Api = Api {

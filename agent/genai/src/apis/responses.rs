@@ -1,11 +1,11 @@
 //! OpenAI Responses. Over WebSocket its requests and events are the same.
 
+use overhear_json::{Json, Str};
 use overhear_model::call::Detail;
 use overhear_model::process::Agent;
 
 use super::{Api, openai};
 use crate::fault::Fault;
-use crate::json::{Json, Str};
 use crate::part::{self, Attachment, Part, Parts, Source};
 use crate::prompt::{Offer, Prompt, Role};
 use crate::reply::Reply;

@@ -130,7 +130,7 @@ fn the_first_message_may_teach_and_a_retold_action_is_noticed() {
     let turns = [("user", REACT), ("assistant", action), ("user", "Observation: \"2\""), ("user", "Go on")];
     let clues =
         requested(&chat(turns.map(|(role, content)| json!({"role": role, "content": content})).into(), ""));
-    let Wording { reply, news, cut, reply_purpose } = *clues.wording.unwrap();
+    let Wording { reply, news, cut, reply_purpose, .. } = *clues.wording.unwrap();
     assert_eq!(
         (&*reply.0, &*news.0, cut, reply_purpose),
         (action, "Observation: \"2\"\nGo on", false, Some(Purpose::Work))

@@ -100,8 +100,8 @@ fn a_file_adds_to_the_table_and_overrides_it() {
     let cost = |host, name| chat(prices.clone(), host, name, "");
     assert_eq!(cents(cost("api.openai.com", "o3")), Some(300));
     assert_eq!(cents(cost("llm.corp", "Qwen3-8B")), Some(0));
-    assert!(cost("api.openai.com", "o3").unwrap().table.starts_with("custom "));
-    assert_eq!(&*cost("api.openai.com", "gpt-4o").unwrap().table, "genai-prices 0.2.1");
+    assert!(cost("api.openai.com", "o3").unwrap().table().unwrap().starts_with("custom "));
+    assert_eq!(cost("api.openai.com", "gpt-4o").unwrap().table().unwrap(), "genai-prices 0.2.1");
 }
 
 #[test]

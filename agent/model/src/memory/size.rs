@@ -6,10 +6,11 @@ use crate::call::{
     Action, Call, CallKind, Clues, Detail, Inference, McpCall, Parameters, Server, ToolCall, ToolOutcome,
     ToolResult, Turn, Wording,
 };
-use crate::content::{Content, Media, Message, MessagePart, Text, ToolDefinition};
+use crate::content::{Content, EscapedText, Media, Message, MessagePart, Text, ToolDefinition};
 use crate::hash::Hash;
-use crate::leaf::{Leaf, Value};
+use crate::leaf::{EffectTotals, Leaf, Trail, Value};
 use crate::process::Agent;
+use crate::search::{Document, Search, SearchContent, VectorPrint};
 use crate::span::{Attempt, SpanContext};
 use crate::time::Time;
 
@@ -116,18 +117,24 @@ heap_size! {
     Call { server, error, clues, kind }
     Inference {
         provider, request_model, parameters, response_id, response_model, finish_reasons, tool_calls,
-        conversation_id, details, content,
+        conversation_id, terms, details, content,
     }
     Parameters { encoding_formats }
     ToolCall { id, name, argument_texts, arguments, description }
     McpCall { tool, request_id, result }
-    Clues { history, outputs, results, wording, actions, answer, previous_response, agent }
-    Wording { reply, news }
+    Clues { history, outputs, results, wording, trail, actions, answer, previous_response, agent }
+    Wording { reply, news, instructions }
     Action { call }
     Turn {}
     ToolResult { call_id, name, outcome }
     ToolOutcome { content }
-    Leaf { kind, name, attributes }
+    Leaf { name, attributes, content }
+    Trail { text, vectors, documents }
+    EffectTotals {}
+    Search { data_source, content }
+    SearchContent { query, documents }
+    Document { id, text }
+    VectorPrint {}
 
     Text { 0 }
     Content { system, input, output, tools, stop_sequences }
@@ -143,6 +150,12 @@ impl HeapSize for CallKind {
             Self::Mcp(call) => call.heap_size(),
             Self::Leaf(leaf) => leaf.heap_size(),
         }
+    }
+}
+
+impl HeapSize for EscapedText {
+    fn heap_size(&self) -> usize {
+        allocation(self.0.capacity())
     }
 }
 

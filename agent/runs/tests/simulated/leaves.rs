@@ -1,11 +1,11 @@
 //! A kind of leaf that `runs` has never heard of.
 
-use overhear_model::leaf::Leaf;
+use overhear_model::leaf::{Leaf, LeafKind};
 
 use crate::sim::*;
 
 fn query(text: &str, stands_alone: bool) -> Call {
-    let leaf = Leaf { kind: "query".to_owned(), name: "SELECT".to_owned(), stands_alone, ..Leaf::default() };
+    let leaf = Leaf { stands_alone, ..Leaf::new(LeafKind::Query, "SELECT") };
     let wording = Some(Box::new(Wording { news: Text(text.to_owned()), ..Wording::default() }));
     call(connection(1, Transport::Tcp), Clues { wording, ..Clues::default() }, CallKind::Leaf(leaf))
 }

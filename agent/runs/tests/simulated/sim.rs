@@ -227,6 +227,7 @@ impl Chat {
         let reply = Text(reply.map(|at| self.texts[at].clone()).unwrap_or_default());
         let clues = Clues {
             wording: Some(Box::new(Wording {
+                instructions: Default::default(),
                 reply_purpose: reply.0.starts_with("Action:").then_some(self.purpose),
                 reply,
                 news,
@@ -316,7 +317,7 @@ impl Sim {
         let inference = inference(&mut call);
         inference.response_id = Some(format!("response {serial}"));
         inference.usage = Usage { input: Some(100), output: Some(10), ..Usage::default() };
-        inference.cost = Some(Cost { usd: 0.01, table: "test".into() });
+        inference.cost = Some(Cost::from_table(0.01, "test"));
         inference.tool_calls = tool_calls;
         call
     }

@@ -104,7 +104,7 @@ impl Writer<'_> {
         self.fact("Choices", parameters.choice_count);
         self.fact("Output type", parameters.output_type);
         self.fact("Dimensions", call.embedding_dimensions);
-        self.fact("Price table", call.cost.as_ref().map(|cost| &cost.table));
+        self.fact("Price table", call.cost.as_ref().and_then(|cost| cost.table()));
         self.fact("Response id", call.response_id.as_ref());
         self.fact("System hash", call.system_hash);
         self.fact("Tools hash", call.tools_hash);

@@ -2,7 +2,7 @@
 
 use overhear_model::call::{Operation, Usage};
 use overhear_model::content::{Content, Message, MessagePart, Text};
-use overhear_model::leaf::Leaf;
+use overhear_model::leaf::{Leaf, LeafKind};
 use overhear_model::span::{Role, Span, SpanId, SpanKind, TraceId};
 use overhear_view::{Cases, Error, Loader, TracePrefix};
 use serde_json::{Value, json};
@@ -149,7 +149,7 @@ fn tools_that_were_asked_for_together_keep_the_models_order_with_their_leaves() 
             Span { links: vec![asker.context], ..tool }
         },
     );
-    let leaf = Leaf { kind: "process".to_owned(), name: "grep".to_owned(), ..Leaf::default() };
+    let leaf = Leaf::new(LeafKind::Process, "grep");
     let leaf = span(Some(&tools[1]), 20, 21, SpanKind::Leaf(Box::new(leaf)));
     let document = json(&[&tools[..], &[call(Some(&lead), 70, 100), leaf, asker, lead]].concat());
     let names = document["traces"][0]["spans"].as_array().unwrap().iter().map(|span| span["name"].clone());

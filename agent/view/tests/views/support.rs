@@ -48,7 +48,7 @@ pub fn call(parent: Option<&Span>, start: u64, input: u64) -> Span {
         request_model: Some("large".to_owned()),
         finish_reasons: vec!["stop".to_owned()],
         usage: Usage { input: Some(input), output: Some(500), ..Usage::default() },
-        cost: Some(Cost { usd: input as f64 * 2e-6 + 500.0 * 10e-6, table: "test".into() }),
+        cost: Some(Cost::from_table(input as f64 * 2e-6 + 500.0 * 10e-6, "test")),
         ..Inference::default()
     };
     span(

@@ -129,6 +129,7 @@ impl HttpSink for Recorder {
                 }
             }
             HttpEventKind::End(part) => seen.content(part).ended = true,
+            HttpEventKind::Trailers(_) => {}
             HttpEventKind::Finish(ending) => {
                 (seen.ending, seen.view.end) = (Some(ending), time);
                 self.open.remove(&exchange);

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Json, JsonReader, Piece, Str, Tape, text};
+use crate::{Json, JsonReader, Piece, Str, Tape, text};
 
 fn any_text() -> impl Strategy<Value = String> {
     let characters = ['a', 'n', 'u', ' ', '"', '\\', '/', '\n', '\x01', 'é', '😀', '}'];

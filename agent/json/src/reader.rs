@@ -5,8 +5,8 @@ use std::ops::Range;
 use overhear_model::http::Incomplete;
 use overhear_model::memory::{HeapSize, allocation};
 
-use super::Json;
-use super::tape::{Kind, Step, Tape};
+use crate::Json;
+use crate::tape::{Kind, Step, Tape};
 
 /// How much is copied at a time: little enough to stay in the cache.
 const PIECE: usize = 32 << 10;

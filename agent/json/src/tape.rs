@@ -5,7 +5,7 @@
 use overhear_model::http::Incomplete;
 use overhear_model::memory::{HeapSize, allocation};
 
-use super::Json;
+use crate::Json;
 
 /// Keeps the index of one value within 16 MiB.
 const MAX_TOKENS: usize = 1 << 20;
@@ -13,11 +13,11 @@ const MAX_SCALAR: usize = 512;
 
 #[derive(Default)]
 pub struct Tape {
-    pub(super) tokens: Vec<Token>,
+    pub(crate) tokens: Vec<Token>,
     /// The tokens of the containers that are still open.
-    pub(super) open: Vec<usize>,
+    pub(crate) open: Vec<usize>,
     /// Where the next token is looked for.
-    pub(super) at: usize,
+    pub(crate) at: usize,
     /// Of an unfinished string at `at`: how many bytes were searched, and whether they had an escape.
     searched: (usize, bool),
 }
@@ -41,7 +41,7 @@ pub enum Kind {
     Scalar,
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     Opened,
     /// The value that starts at this token is whole.
     Closed(usize),
@@ -70,7 +70,7 @@ impl Tape {
         }
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.tokens.clear();
         self.open.clear();
         self.at = 0;
@@ -78,12 +78,12 @@ impl Tape {
     }
 
     /// The value that starts at a token and takes the rest of the tape.
-    pub(super) fn value<'a>(&'a self, bytes: &'a [u8], token: usize) -> Json<'a> {
+    pub(crate) fn value<'a>(&'a self, bytes: &'a [u8], token: usize) -> Json<'a> {
         Json { bytes, tokens: self.tokens.get(token..).unwrap_or_default() }
     }
 
     /// Goes on until a value opens or closes inside at most `depth` containers.
-    pub(super) fn scan(&mut self, bytes: &[u8], depth: usize, nesting: usize) -> Result<Step, Incomplete> {
+    pub(crate) fn scan(&mut self, bytes: &[u8], depth: usize, nesting: usize) -> Result<Step, Incomplete> {
         if u32::try_from(bytes.len()).is_err() {
             return Err(Incomplete::MessageLimit);
         }
@@ -236,6 +236,6 @@ fn unescaped_quote(bytes: &[u8], mut at: usize) -> Option<usize> {
 }
 
 /// Whether the byte after these is escaped.
-pub(super) fn ends_in_escape(bytes: &[u8]) -> bool {
+pub(crate) fn ends_in_escape(bytes: &[u8]) -> bool {
     bytes.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }

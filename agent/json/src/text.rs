@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use twox_hash::XxHash3_128;
 
-use super::tape::ends_in_escape;
+use crate::tape::ends_in_escape;
 
 const MAX_NAME: usize = 256;
 /// Gateways pack routing data and thought signatures into ids.
@@ -13,8 +13,8 @@ const MAX_ID: usize = 1024;
 /// The text between a string's quotes. Empty stands for absent.
 #[derive(Clone, Copy, Default)]
 pub struct Str<'a> {
-    pub(super) raw: &'a [u8],
-    pub(super) escaped: bool,
+    pub(crate) raw: &'a [u8],
+    pub(crate) escaped: bool,
 }
 
 impl<'a> Str<'a> {

@@ -2,6 +2,8 @@
 //!
 //! serde_json can neither stop at the end of a piece and go on, nor pass over text this fast.
 
+#![forbid(unsafe_code)]
+
 mod reader;
 mod tape;
 pub mod text;

@@ -1,0 +1,3 @@
+//! Counts tokens where the provider states none.
+
+#![forbid(unsafe_code)]
