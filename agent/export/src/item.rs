@@ -9,7 +9,7 @@ use overhear_model::span::{ModelSpan, RunSpan, Span, SpanKind, ToolSpan};
 /// The most that an attribute's framing takes in indented JSON, the widest encoding.
 const ATTRIBUTE: usize = 192;
 /// The same for a span's ids, times, and all the attributes that it can have, without their text.
-const SPAN: usize = 16 << 10;
+const SPAN: usize = 20 << 10;
 
 pub struct Item {
     /// Without content.
@@ -93,10 +93,15 @@ fn heap(span: &Span) -> usize {
                     .map(Option::as_ref),
             ) + texts([Some(&it.provider), model.server.as_ref().map(|server| &server.address)])
                 + texts(lists.chain(it.details.iter().map(|(_, text)| text)).map(Some))
+                + it.terms.heap_size()
                 + it.tool_calls.iter().map(call).sum::<usize>()
                 + model.failed_attempts.iter().map(|attempt| 96 + attempt.error.len()).sum::<usize>()
         }
-        SpanKind::Tool(tool) => call(&tool.call) + texts([tool.mcp.as_ref().map(|mcp| &mcp.request_id)]),
+        SpanKind::Tool(tool) => {
+            call(&tool.call)
+                + texts([tool.mcp.as_ref().map(|mcp| &mcp.request_id)])
+                + tool.effects.heap_size()
+        }
         SpanKind::Run(run) => {
             texts([run.provider.as_ref(), run.conversation_id.as_ref()])
                 + run.unanswered.iter().map(|(_, unanswered)| call(unanswered)).sum::<usize>()

@@ -12,7 +12,7 @@ use overhear_model::span::{ModelSpan, Pending, PendingKind, Span, SpanKind};
 use overhear_redact::Redactor;
 
 use crate::mapping::Fields;
-use crate::mapping::names::TOOL_NAME;
+use crate::mapping::names::{OPERATION, TOOL_NAME};
 use crate::{Error, Settings};
 
 /// Stands in for a tool name that is no identifier. A model can write anything there, even the arguments.
@@ -68,7 +68,10 @@ impl Names {
             SpanKind::Leaf(leaf) => {
                 self.name(&mut leaf.name);
                 for (attribute, value) in &mut leaf.attributes {
-                    if let Value::Text(text) = value {
+                    // An operation's name is overhear's own word.
+                    if let Value::Text(text) = value
+                        && attribute != OPERATION
+                    {
                         self.attribute(attribute, text);
                     }
                 }

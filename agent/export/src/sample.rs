@@ -1,17 +1,19 @@
 //! `--sample`: keeps or drops whole runs, and keeps all that fail, loop, or are slow or costly.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use overhear_model::span::{RunEnd, RunSpan, Span, SpanId, TraceId};
+use overhear_model::leaf::LeafKind;
+use overhear_model::span::{RunEnd, RunSpan, Span, SpanId, SpanKind, TraceId};
 
 use crate::Settings;
 use crate::intake::Entry;
 
 const RANDOM_BITS: u32 = 56;
-/// How many notable traces are remembered, at least, for their later spans.
-const KEPT: usize = 1 << 14;
+/// How many decisions of each sort are remembered, at least, for later spans.
+const REMEMBERED: usize = 1 << 14;
 
 pub struct Sampler {
     /// As in OpenTelemetry's probability sampling, a trace whose low 56 bits reach this is in the sample.
@@ -23,7 +25,27 @@ pub struct Sampler {
     undecided: HashMap<TraceId, Trace>,
     by_age: BTreeMap<u64, TraceId>,
     arrivals: u64,
-    kept: [HashSet<TraceId>; 2],
+    kept: Recent<TraceId>,
+    /// Dropped spans that may still get a leaf, such as a process that outlives its run.
+    dropped: Recent<SpanId>,
+}
+
+/// A set that forgets its older half when the newer is full.
+#[derive(Default)]
+struct Recent<T>([HashSet<T>; 2]);
+
+impl<T: Eq + Hash> Recent<T> {
+    fn insert(&mut self, value: T) {
+        if self.0[0].len() == REMEMBERED {
+            self.0.swap(0, 1);
+            self.0[0].clear();
+        }
+        self.0[0].insert(value);
+    }
+
+    fn contains(&self, value: &T) -> bool {
+        self.0.iter().any(|half| half.contains(value))
+    }
 }
 
 #[derive(Default)]
@@ -45,7 +67,8 @@ impl Sampler {
             undecided: HashMap::default(),
             by_age: BTreeMap::new(),
             arrivals: 0,
-            kept: Default::default(),
+            kept: Recent::default(),
+            dropped: Recent::default(),
         }
     }
 
@@ -53,9 +76,11 @@ impl Sampler {
     pub fn offer(&mut self, entry: Entry, out: &mut Vec<Entry>) -> usize {
         let span = &entry.span;
         let id = span.context.trace;
-        if id.0 as u64 % (1 << RANDOM_BITS) >= self.threshold
-            || self.kept.iter().any(|kept| kept.contains(&id))
+        if matches!(span.kind, SpanKind::Leaf(_)) && span.parent.is_some_and(|id| self.dropped.contains(&id))
         {
+            return 1 + self.discard(span);
+        }
+        if id.0 as u64 % (1 << RANDOM_BITS) >= self.threshold || self.kept.contains(&id) {
             out.push(entry);
             return 0;
         }
@@ -90,7 +115,15 @@ impl Sampler {
 
     fn is_notable(&self, span: &Span) -> bool {
         let looping = span.run().is_some_and(RunSpan::is_looping);
-        looping || span.error.is_some() || span.end.since(span.start) >= self.slow
+        // A failed effect does not fail its tool: `grep` exits 1, and a request may be retried.
+        let is_effect = matches!(
+            &span.kind,
+            SpanKind::Leaf(leaf) if matches!(
+                leaf.kind,
+                LeafKind::Process | LeafKind::Request | LeafKind::Connection | LeafKind::Query
+            )
+        );
+        looping || (span.error.is_some() && !is_effect) || span.end.since(span.start) >= self.slow
     }
 
     fn keep_oldest(&mut self, out: &mut Vec<Entry>) -> bool {
@@ -98,11 +131,7 @@ impl Sampler {
     }
 
     fn keep(&mut self, id: TraceId, out: &mut Vec<Entry>) {
-        if self.kept[0].len() == KEPT {
-            self.kept.swap(0, 1);
-            self.kept[0].clear();
-        }
-        self.kept[0].insert(id);
+        self.kept.insert(id);
         let Some(trace) = self.undecided.remove(&id) else { return };
         self.by_age.remove(&trace.first_arrival);
         let mut spans: Vec<_> = trace.spans.into_values().flatten().collect();
@@ -113,6 +142,12 @@ impl Sampler {
 
     /// Drops only what belongs to this root: a program's own trace can hold several runs at once.
     fn discard(&mut self, root: &Span) -> usize {
+        let mut remember = |span: &Span| {
+            if span.model().is_none() {
+                self.dropped.insert(span.context.span);
+            }
+        };
+        remember(root);
         let Some(trace) = self.undecided.get_mut(&root.context.trace) else { return 0 };
         let owned = |span: &Span| {
             let links = span.links.iter().filter(|link| span.root && link.trace == span.context.trace);
@@ -122,6 +157,7 @@ impl Sampler {
         let (mut parents, mut dropped) = (owned(root), 0);
         while let Some(parent) = parents.pop() {
             for (_, entry) in trace.spans.remove(&parent).unwrap_or_default() {
+                remember(&entry.span);
                 parents.extend(owned(&entry.span));
                 trace.cost -= cost(&entry.span);
                 self.bytes -= entry.weight;
@@ -136,7 +172,10 @@ impl Sampler {
     }
 }
 
+/// The best figure that there is of a span's cost.
 fn cost(span: &Span) -> f64 {
-    let counted = span.model().filter(|model| !model.duplicate);
-    counted.and_then(|model| model.inference.cost.as_ref()).map_or(0.0, |cost| cost.usd)
+    let Some(model) = span.model().filter(|model| !model.duplicate) else { return 0.0 };
+    let inference = &model.inference;
+    let stated = inference.cost.as_ref().or(inference.cost_at_least.as_ref()).map(|cost| cost.usd);
+    stated.or_else(|| inference.estimate?.cost_usd).unwrap_or_default()
 }

@@ -1,8 +1,9 @@
-//! The JSON of messages, parts and tool definitions, in both directions. The content store holds the same.
+//! The JSON of messages, parts, tool definitions and documents, in both directions. The content store holds the same.
 
 use std::borrow::Cow;
 
 use overhear_model::content::{Media, Message, MessagePart, Text, ToolDefinition};
+use overhear_model::search::Document;
 pub use overhear_redact::is_json;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -125,6 +126,26 @@ impl Piece for ToolDefinition {
     }
 }
 
+impl Piece for Document {
+    fn to_json(&self) -> String {
+        json(&Written {
+            id: self.id.as_ref().map(|text| &*text.0),
+            content: self.text.as_ref().map(|text| &*text.0),
+            score: self.score.filter(|score| score.is_finite()),
+            ..Written::default()
+        })
+    }
+
+    fn from_json(json: &str) -> Option<Self> {
+        let document: Parsed<'_> = serde_json::from_str(json).ok()?;
+        Some(Self { id: document.id.map(Text), score: document.score, text: document.content.map(Text) })
+    }
+
+    fn texts(&mut self, visit: &mut dyn FnMut(&mut String, Form)) {
+        self.id.iter_mut().chain(&mut self.text).for_each(|text| text.texts(visit));
+    }
+}
+
 /// Declares the union of all pieces' fields. The order is part of the content store's hashes.
 macro_rules! object {
     ($($name:ident: $kind:ty,)*) => {
@@ -157,6 +178,7 @@ object! {
     arguments: V,
     response: V,
     parameters: V,
+    score: f64,
 }
 
 type Written<'a> = Object<&'a str, Embedded<'a>>;

@@ -10,12 +10,14 @@ use std::sync::Arc;
 
 use opentelemetry::{Array, KeyValue, StringValue, Value};
 use overhear_model::content::{Content, Text};
+use overhear_model::search::SearchContent;
 use overhear_model::span::{Span, SpanKind};
 
 use self::cut::{Keep, fit, fit_text};
 use self::format::{Form, Piece, value_json};
 use self::redact::CachingRedactor;
 use crate::item::{Item, wire_size};
+use crate::mapping::leaf::ContentNames;
 use crate::mapping::names::*;
 use crate::mapping::{Attributes, openinference};
 use crate::settings::ContentMode;
@@ -34,6 +36,7 @@ pub enum Captured {
         arguments: Option<Text>,
         result: Option<Text>,
     },
+    Search(Box<SearchContent>, ContentNames),
     /// There was some, but no memory to hold it.
     Lost,
 }
@@ -60,7 +63,8 @@ impl Captured {
                 }
                 None
             }
-            SpanKind::Leaf(_) | SpanKind::Workflow { .. } => None,
+            SpanKind::Leaf(leaf) => Some(Self::Search(leaf.content.take()?, ContentNames::of(leaf.kind))),
+            SpanKind::Workflow { .. } => None,
         }
     }
 
@@ -82,6 +86,10 @@ impl Captured {
             }
             Self::Tool { description, arguments, result } => {
                 [description, arguments, result].into_iter().flatten().for_each(|text| text.texts(visit));
+            }
+            Self::Search(content, _) => {
+                content.query.iter_mut().for_each(|query| query.texts(visit));
+                content.documents.iter_mut().for_each(|document| document.texts(visit));
             }
             Self::Lost => {}
         }
@@ -164,6 +172,14 @@ impl Writer<'_> {
                 self.text(RESULT, result, value_json);
                 if self.openinference && self.store.is_none() {
                     openinference::tool(description, arguments, result, &mut self.out);
+                }
+            }
+            Captured::Search(content, names) => {
+                self.cut |= content.cut;
+                self.text(names.query, &mut content.query, str::to_owned);
+                self.list(names.documents, &mut content.documents, Keep::First);
+                if self.openinference && self.store.is_none() {
+                    openinference::search(content, &mut self.out);
                 }
             }
             Captured::Lost => self.cut = true,

@@ -1,5 +1,6 @@
 //! From OTLP JSON in any dialect to the span model.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use overhear_model::call::{Operation, Server, ToolCall};
@@ -7,6 +8,7 @@ use overhear_model::content::{Content, Text};
 use overhear_model::http::Side;
 use overhear_model::leaf::{Leaf, LeafKind};
 use overhear_model::process::{Agent, Process, Service};
+use overhear_model::search::SearchContent;
 use overhear_model::span::{
     Attempt, Mcp, ModelSpan, Role, RunSpan, Span, SpanContext, SpanId, SpanKind, ToolSpan, TraceId,
 };
@@ -14,6 +16,7 @@ use overhear_model::time::Time;
 
 use super::fields::{DETAILS, Field, Fields};
 use super::json::{Any, Record};
+use super::leaf::{ContentNames, RETRIEVAL};
 use super::names::*;
 use super::{leaf, money, openinference};
 use crate::Problem;
@@ -46,13 +49,15 @@ pub fn span(
     let kind = view.text(openinference::KIND).and_then(openinference::operation);
     let mcp = (view.text(MCP_METHOD) == Some(TOOLS_CALL)).then_some(EXECUTE_TOOL);
     let kind = match view.text(OPERATION).or(kind).or(mcp) {
-        _ if view.find(LEAF_KIND).is_some() => {
-            let known = LeafKind::ALL.into_iter().find(|kind| Some(kind.as_str()) == view.text(LEAF_KIND));
-            let Some(kind) = known else { return Ok(None) };
-            SpanKind::Leaf(Box::new(Leaf::new(kind, &*record.name.0)))
-        }
+        _ if view.find(LEAF_KIND).is_some() => match view.text(LEAF_KIND).and_then(leaf::kind_named) {
+            Some(kind) => SpanKind::Leaf(Box::new(bare_leaf(kind, record, &view, store))),
+            None => return Ok(None),
+        },
+        Some(RETRIEVAL) => SpanKind::Leaf(Box::new(bare_leaf(LeafKind::Retrieval, record, &view, store))),
         Some(EXECUTE_TOOL) => SpanKind::Tool(Box::new(tool(record, &view, store))),
-        Some(INVOKE_AGENT) => SpanKind::Run(Box::new(run(record, &view))),
+        // With a count of attempts, it is overhear's span of a call to a hosted agent. Other instrumentations'
+        // agents are runs whatever their span kind, since their tokens repeat those of the calls under them.
+        Some(INVOKE_AGENT) if view.find(ATTEMPTS).is_none() => SpanKind::Run(Box::new(run(record, &view))),
         Some(INVOKE_WORKFLOW) => SpanKind::Workflow { name: view.get(WORKFLOW_NAME).unwrap_or_default() },
         name => match Operation::ALL.into_iter().find(|known| Some(known.as_str()) == name) {
             Some(operation) => SpanKind::Model(Box::new(model(operation, record, &view, store))),
@@ -80,7 +85,10 @@ pub fn span(
         kind,
     };
     view.fill(&mut span);
-    let attributes = view.find(LEAF_KIND).map(|_| leaf::attributes(record, &span));
+    let attributes = match &span.kind {
+        SpanKind::Leaf(leaf) => Some(leaf::attributes(record, leaf.kind, &span)),
+        _ => None,
+    };
     if let (SpanKind::Leaf(leaf), Some(attributes)) = (&mut span.kind, attributes) {
         leaf.attributes = attributes;
     }
@@ -102,12 +110,8 @@ pub fn content(record: &Record<'_>, store: Option<&Reader>) -> Option<Box<Conten
     let mut content = Content::default();
     let mut whole = true;
     for (name, value) in record.pairs() {
-        let name_in_store = name.strip_prefix(REFERENCE);
-        let json = || match (name_in_store, store) {
-            (None, _) => Some(value.to_text()),
-            (Some(_), store) => Some(format!("[{}]", store?.load(value.texts())?.join(",")).into()),
-        };
-        whole &= match name_in_store.unwrap_or(name) {
+        let json = || list_json(name, value, store);
+        whole &= match name.strip_prefix(REFERENCE).unwrap_or(name) {
             SYSTEM => parse_list(json(), &mut content.system),
             INPUT => parse_list(json(), &mut content.input),
             OUTPUT => parse_list(json(), &mut content.output),
@@ -119,6 +123,15 @@ pub fn content(record: &Record<'_>, store: Option<&Reader>) -> Option<Box<Conten
     }
     content.cut = !whole;
     (content != Content::default()).then(|| Box::new(content))
+}
+
+/// The JSON of the content attribute `name`, which may be a reference into the store.
+fn list_json<'a>(name: &str, value: &'a Any<'_>, store: Option<&Reader>) -> Option<Cow<'a, str>> {
+    if name.starts_with(REFERENCE) {
+        Some(format!("[{}]", store?.load(value.texts())?.join(",")).into())
+    } else {
+        Some(value.to_text())
+    }
 }
 
 /// A record's attributes under their `otel` names. Those come last, and so win over other spellings.
@@ -155,6 +168,18 @@ impl<'a> View<'a> {
         fields
     }
 
+    /// `None` if it has none of their attributes.
+    fn read_any<T: Fields + Default>(&self) -> Option<T> {
+        let blank = T::default();
+        self.0.iter().any(|(name, _)| blank.has(name)).then(|| self.read())
+    }
+
+    /// The one text that the store holds in place of the attribute `name`.
+    fn stored(&self, name: &str, store: Option<&Reader>) -> Option<Text> {
+        let json = store?.load(self.find(&format!("{REFERENCE}{name}"))?.texts())?.pop()?;
+        Some(parse_value(&json))
+    }
+
     fn provider(&self) -> Option<String> {
         self.text(PROVIDER).map(|name| if name == MISTRAL_NEXT { MISTRAL } else { name }.to_owned())
     }
@@ -177,6 +202,8 @@ fn model(operation: Operation, record: &Record<'_>, view: &View<'_>, store: Opti
     inference.operation = operation;
     inference.provider = view.provider().unwrap_or_default();
     inference.usage = view.read();
+    inference.estimate = view.read_any();
+    inference.request_bytes = view.read_any();
     money::read(inference, |name| view.find(name));
     let names: Vec<String> = view.get(TOOL_CALLS).unwrap_or_default();
     inference.tool_calls = names.into_iter().map(|name| ToolCall { name, ..ToolCall::default() }).collect();
@@ -187,10 +214,7 @@ fn model(operation: Operation, record: &Record<'_>, view: &View<'_>, store: Opti
 }
 
 fn tool(record: &Record<'_>, view: &View<'_>, store: Option<&Reader>) -> ToolSpan {
-    let stored = |name: &str| {
-        let json = store?.load(view.find(&format!("{REFERENCE}{name}"))?.texts())?.pop()?;
-        Some(parse_value(&json))
-    };
+    let stored = |name: &str| view.stored(name, store);
     let value =
         |name: &str| view.find(name).map(|value| parse_value(&value.to_text())).or_else(|| stored(name));
     let mut tool: ToolSpan = view.read();
@@ -199,9 +223,32 @@ fn tool(record: &Record<'_>, view: &View<'_>, store: Option<&Reader>) -> ToolSpa
     tool.call.arguments = value(ARGUMENTS);
     tool.call.description = view.get(DESCRIPTION).map(Text).or_else(|| stored(DESCRIPTION));
     tool.result = value(RESULT);
+    tool.effects = leaf::read_totals(record);
     let standalone = record.name.0.starts_with(TOOLS_CALL);
     tool.mcp = view.find(MCP_METHOD).map(|_| Mcp { standalone, ..view.read() });
     tool
+}
+
+/// A leaf with its content, but not yet its attributes.
+fn bare_leaf(kind: LeafKind, record: &Record<'_>, view: &View<'_>, store: Option<&Reader>) -> Leaf {
+    let names = ContentNames::of(kind);
+    let query = view.get(names.query).map(Text).or_else(|| view.stored(names.query, store));
+    let mut content = SearchContent { query, ..SearchContent::default() };
+    for (name, value) in record.pairs() {
+        content.cut |= match name.strip_prefix(REFERENCE).unwrap_or(name) {
+            CUT => value.boolean() == Some(true),
+            plain if plain == names.query => content.query.is_none(),
+            plain if plain == names.documents => {
+                !parse_list(list_json(name, value, store), &mut content.documents)
+            }
+            _ => false,
+        };
+    }
+    Leaf {
+        stands_alone: matches!(kind, LeafKind::Retrieval | LeafKind::Memory | LeafKind::Unread),
+        content: (content != SearchContent::default()).then(|| Box::new(content)),
+        ..Leaf::new(kind, &*record.name.0)
+    }
 }
 
 fn run(record: &Record<'_>, view: &View<'_>) -> RunSpan {

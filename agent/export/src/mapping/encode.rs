@@ -9,6 +9,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::logs::{SdkLogRecord, SdkLoggerProvider};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 use overhear_model::http::Side;
+use overhear_model::leaf::LeafKind;
 use overhear_model::process::Service;
 use overhear_model::span::{ModelSpan, Span, SpanContext, SpanKind};
 use overhear_model::time::Time;
@@ -119,6 +120,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
             tool.call.write(&mut out);
             out.whole(TOOL_TYPE, if tool.call.in_text { TEXT_TOOL } else { "function" });
             tool.write(&mut out);
+            leaf::write_totals(&tool.effects, &mut out);
             if let Some(mcp) = &tool.mcp {
                 out.whole(MCP_METHOD, TOOLS_CALL);
                 mcp.write(&mut out);
@@ -130,7 +132,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
             out.whole(INFERRED, true);
             run.write(&mut out);
         }
-        SpanKind::Leaf(leaf) => leaf::write(leaf, &mut out),
+        SpanKind::Leaf(leaf) => leaf::write(leaf, dialect, &mut out),
         SpanKind::Workflow { name } => {
             out.whole(OPERATION, INVOKE_WORKFLOW);
             out.text(WORKFLOW_NAME, name);
@@ -138,7 +140,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
     }
     span.write(&mut out);
     // A leaf that is a process names itself.
-    if !matches!(span.kind, SpanKind::Leaf(_)) || !out.0.iter().any(|pair| pair.key.as_str() == PID) {
+    if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.kind == LeafKind::Process) {
         out.put(PID, &span.process.pid);
         out.put(EXECUTABLE, &span.process.executable);
     }
@@ -157,7 +159,9 @@ fn model_attributes(model: &ModelSpan, dialect: Dialect, out: &mut Attributes) {
             pair.key = Key::from_static_str(CACHE_WRITE);
         }
         money::write(inference, out);
+        inference.estimate.iter().for_each(|estimate| estimate.write(out));
     }
+    inference.request_bytes.iter().for_each(|bytes| bytes.write(out));
     model.write(out);
     if let Some(server) = &model.server {
         server.write(out);
@@ -168,7 +172,7 @@ fn model_attributes(model: &ModelSpan, dialect: Dialect, out: &mut Attributes) {
         }
     }
     out.list(TOOL_CALLS, inference.tool_calls.iter().map(|call| call.name.as_str()));
-    out.put("overhear.attempts", &(model.failed_attempts.len() as u64 + 1));
+    out.put(ATTEMPTS, &(model.failed_attempts.len() as u64 + 1));
 }
 
 fn events(span: &Span) -> SpanEvents {

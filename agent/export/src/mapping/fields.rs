@@ -5,6 +5,7 @@ use std::time::Duration;
 use opentelemetry::{Array, Key, KeyValue, StringValue, Value};
 use overhear_model::call::{Detail, Server, ToolCall, Usage};
 use overhear_model::chunk::Transport;
+use overhear_model::estimate::{Estimate, RequestBytes};
 use overhear_model::hash::Hash;
 use overhear_model::http::Incomplete;
 use overhear_model::link::Evidence;
@@ -105,6 +106,18 @@ fields! {
         CACHE_READ => cache_read,
         CACHE_CREATION => cache_write,
         REASONING => reasoning,
+    }
+    Estimate {
+        "overhear.estimate.input_tokens" => input_tokens,
+        "overhear.estimate.output_tokens" => output_tokens,
+        "overhear.estimate.cost.usd" => cost_usd,
+        "overhear.estimate.lower_bound" => lower_bound,
+    }
+    RequestBytes {
+        "overhear.request.bytes.system" => system,
+        "overhear.request.bytes.tools" => tools,
+        "overhear.request.bytes.messages" => messages,
+        "overhear.request.bytes.tool_results" => tool_results,
     }
     Server {
         SERVER_ADDRESS => address,

@@ -4,7 +4,7 @@ pub(crate) mod decode;
 mod encode;
 mod fields;
 pub(crate) mod json;
-mod leaf;
+pub(crate) mod leaf;
 mod money;
 pub(crate) mod names;
 pub(crate) mod openinference;

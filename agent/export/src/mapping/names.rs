@@ -32,6 +32,7 @@ pub const EXECUTABLE: &str = "process.executable.name";
 pub const MCP_METHOD: &str = "mcp.method.name";
 pub const ROLE: &str = "overhear.role";
 pub const TOOL_CALLS: &str = "overhear.tool_calls";
+pub const ATTEMPTS: &str = "overhear.attempts";
 pub const COST: &str = "overhear.cost.usd";
 pub const PRICE_TABLE: &str = "overhear.cost.price_table";
 pub const INFERRED: &str = "overhear.inferred";

@@ -2,14 +2,18 @@
 
 use overhear_model::call::{Operation, Parameters};
 use overhear_model::content::{Content, Message, MessagePart, Text};
+use overhear_model::leaf::LeafKind;
+use overhear_model::search::SearchContent;
 use overhear_model::span::{ModelSpan, Span, SpanKind};
 use serde_json::json;
 
 use super::Attributes;
+use super::leaf::RETRIEVAL;
 use super::names::{EXECUTE_TOOL, INVOKE_AGENT};
 use crate::content::format::{Piece, is_json, list_json};
 
 pub const KIND: &str = "openinference.span.kind";
+const DOCUMENTS: &str = "retrieval.documents.";
 
 /// The `gen_ai.operation.name` that a span kind stands for.
 pub fn operation(kind: &str) -> Option<&'static str> {
@@ -17,6 +21,7 @@ pub fn operation(kind: &str) -> Option<&'static str> {
         "LLM" => Operation::Chat.as_str(),
         "EMBEDDING" => Operation::Embeddings.as_str(),
         "RERANKER" => Operation::Rerank.as_str(),
+        "RETRIEVER" => RETRIEVAL,
         "TOOL" => EXECUTE_TOOL,
         "AGENT" => INVOKE_AGENT,
         _ => return None,
@@ -34,6 +39,9 @@ pub fn span(span: &Span, out: &mut Attributes) {
         SpanKind::Run(_) => {
             out.whole(KIND, "AGENT");
             out.put("agent.name", &span.agent.name);
+        }
+        SpanKind::Leaf(leaf) if matches!(leaf.kind, LeafKind::Retrieval | LeafKind::Memory) => {
+            out.whole(KIND, "RETRIEVER");
         }
         SpanKind::Leaf(_) | SpanKind::Workflow { .. } => out.whole(KIND, "CHAIN"),
     }
@@ -69,6 +77,25 @@ pub fn tool(
             value(side, text.clone(), is_json(text), out);
         }
     }
+}
+
+/// Flattens a search that is already redacted and cut.
+pub fn search(content: &SearchContent, out: &mut Attributes) {
+    if let Some(Text(query)) = &content.query {
+        value("input", query.clone(), false, out);
+    }
+    for (n, document) in content.documents.iter().enumerate() {
+        let name = |field: &str| format!("{DOCUMENTS}{n}.document.{field}");
+        out.put(name("score"), &document.score);
+        for (field, text) in [("id", &document.id), ("content", &document.text)] {
+            text.iter().for_each(|Text(text)| out.whole(name(field), text.clone()));
+        }
+    }
+}
+
+/// Whether this dialect adds the attribute to a leaf's own.
+pub fn is_added_to_leaves(name: &str) -> bool {
+    name == KIND || name.starts_with("input.") || name.starts_with(DOCUMENTS)
 }
 
 fn value(side: &str, text: String, json: bool, out: &mut Attributes) {

@@ -50,6 +50,12 @@ const COUNTERS: &[(&str, &str, &str, Causes)] = &[
             ]
         },
     ),
+    (
+        "overhear.lost.effects",
+        "{event}",
+        "Starts and ends of processes, and failed connections, that were lost",
+        |h, _| vec![("", &h.activity_lost)],
+    ),
     ("overhear.late_attaches", "{connection}", "Connections that began before their probe", |h, _| {
         vec![("", &h.late_attaches)]
     }),

@@ -17,8 +17,11 @@ enum Buckets {
     None,
     Tokens,
     Call,
+    Search,
     Run,
     Count,
+    /// As `Count`, and zero has a bucket.
+    Found,
 }
 
 macro_rules! metrics {
@@ -57,7 +60,18 @@ metrics! {
     RunCalls = "gen_ai.invoke_agent.inference_calls", "{call}", Count, "Model calls of one run, without sub-agents";
     RunTools = "gen_ai.invoke_agent.tool_calls", "{call}", Count, "Tool calls of one run, without sub-agents";
 
-    Cost = "overhear.cost", "{USD}", None, "Estimated cost in US dollars";
+    Effects = "overhear.tool.effects", "{effect}", None, "Processes, requests, queries and searches inside tools";
+    FailedEffects = "overhear.tool.effects.failed", "{effect}", None, "Effects that failed";
+    EffectTime = "overhear.tool.effects.busy", "s", None, "Time in which a tool had an effect of this kind under way";
+    SearchDuration = "overhear.retrieval.duration", "s", Search, "From a search's or memory call's first byte to its last";
+    SearchDocuments = "overhear.retrieval.documents", "{document}", Found, "Documents that one search found";
+
+    Cost = "overhear.cost", "{USD}", None, "US dollars for calls whose whole cost is known";
+    CostAtLeast = "overhear.cost.at_least", "{USD}", None, "US dollars for calls whose cost is known only in part";
+    EstimatedCost = "overhear.estimate.cost", "{USD}", None, "US dollars for calls whose tokens overhear counted";
+    EstimatedTokens = "overhear.estimate.tokens", "{token}", None, "Tokens that overhear counted, where the provider stated none";
+    Estimated = "overhear.calls.estimated", "{call}", None, "Calls whose tokens overhear counted";
+    Unread = "overhear.calls.unread", "{call}", None, "Calls that look billed, to APIs that overhear cannot read";
     Calls = "overhear.calls", "{call}", None, "Model calls, by their first finish reason";
     CacheTokens = "overhear.cache.tokens", "{token}", None, "Input tokens read from or written to a prompt cache";
     Retries = "overhear.retries", "{attempt}", None, "Failed attempts that were repeated";
@@ -108,6 +122,8 @@ impl Metric {
             Buckets::Call => powers(2, 14, 100.0).collect(),
             Buckets::Run => powers(2, 13, 10.0).chain([900.0, 1800.0, 3600.0]).collect(),
             Buckets::Count => powers(2, 8, 1.0).collect(),
+            Buckets::Found => [0.0].into_iter().chain(powers(2, 8, 1.0)).collect(),
+            Buckets::Search => powers(2, 15, 1000.0).collect(),
         };
         let histogram = meter.f64_histogram(name).with_unit(unit).with_description(help);
         Instrument::Histogram(histogram.with_boundaries(bounds).build())

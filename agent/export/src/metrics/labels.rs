@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use opentelemetry::{KeyValue, Value};
+use overhear_model::leaf::names::DB_SYSTEM;
 
 use crate::mapping::clip;
 use crate::mapping::names::*;
@@ -34,6 +35,8 @@ labels! {
     ServerAddress = SERVER_ADDRESS,
     ServerPort = SERVER_PORT,
     Tool = TOOL_NAME,
+    LeafKind = LEAF_KIND,
+    Store = DB_SYSTEM,
     Error = ERROR,
     FinishReason = "overhear.finish_reason",
     RunEnd = RUN_END,
@@ -52,7 +55,7 @@ impl LabelSet {
     /// What stands in for this set when there are too many. Sums by role, and of errors, stay right.
     pub fn overflowed(self) -> Self {
         let mut set = Self::default();
-        for label in [Label::Role, Label::Operation, Label::RunEnd, Label::Cause] {
+        for label in [Label::Role, Label::Operation, Label::LeafKind, Label::RunEnd, Label::Cause] {
             set.0[label as usize] = self.0[label as usize];
         }
         for label in [Label::Service, Label::Error].into_iter().filter(|label| self.0[*label as usize] != 0) {

@@ -6,6 +6,7 @@
 mod health;
 mod instruments;
 mod labels;
+mod leaves;
 mod prometheus;
 mod record;
 
@@ -31,8 +32,8 @@ use crate::Dialect;
 use crate::stats::{Stats, lock};
 
 const MAX_SETS: usize = 2048;
-/// A set has at most 16 series, and each takes at most 8 KiB of a request.
-const SETS_PER_PAGE: usize = 32;
+/// A set has at most 24 series, and each takes at most 8 KiB of a request.
+const SETS_PER_PAGE: usize = 20;
 
 pub struct Metrics {
     series: Mutex<Series>,

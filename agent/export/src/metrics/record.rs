@@ -14,6 +14,7 @@ use crate::mapping::Word;
 use crate::mapping::names::{EXECUTE_TOOL, INVOKE_AGENT, NAMESPACE, UNKNOWN_SERVICE};
 
 const TOKEN_TYPE: &str = "gen_ai.token.type";
+const LOWER_BOUND: &str = "overhear.estimate.lower_bound";
 const CACHE_TYPE: &str = "overhear.cache.type";
 /// Usage is not split by modality.
 const MODALITY: (&str, &str) = ("gen_ai.token.modality", "unknown");
@@ -27,9 +28,9 @@ impl Series {
             (Label::AgentName, span.agent.name.as_deref()),
             (Label::AgentVersion, span.agent.version.as_deref()),
             (Label::Role, Some(span.role.word())),
-            (Label::Error, span.error.as_deref()),
         ];
-        let set = self.values.with(LabelSet::default(), common);
+        let source = self.values.with(LabelSet::default(), common);
+        let set = self.values.with(source, [(Label::Error, span.error.as_deref())]);
         let duration = span.end.since(span.start);
         match &span.kind {
             SpanKind::Model(model) => self.model(set, span, model),
@@ -37,9 +38,11 @@ impl Series {
                 let labels = [(Label::Operation, Some(EXECUTE_TOOL)), (Label::Tool, Some(&*tool.call.name))];
                 let set = self.values.with(set, labels);
                 self.of(set).add(Id::ToolDuration, seconds(Some(duration)));
+                self.effects(source, tool);
             }
+            SpanKind::Leaf(leaf) => self.leaf(set, leaf, duration),
             SpanKind::Run(run) => self.run(set, run, duration),
-            _ => {}
+            SpanKind::Workflow { .. } => {}
         }
     }
 
@@ -76,6 +79,7 @@ impl Series {
         }
         if !model.duplicate {
             usage(&mut series, model, dialect);
+            estimate(&mut series, model);
             let billing = model.billing(span.error.is_some());
             series.count(Id::Unmetered, usize::from(billing == Billing::Unmetered));
             series.count(Id::Unpriced, usize::from(billing == Billing::Unpriced));
@@ -141,7 +145,28 @@ fn usage(series: &mut Recorder<'_>, model: &ModelSpan, dialect: Dialect) {
     }
     series.add_with(Id::CacheTokens, read, (CACHE_TYPE, "read"));
     series.add_with(Id::CacheTokens, write, (CACHE_TYPE, "write"));
-    series.add(Id::Cost, inference.cost.as_ref().map(|cost| cost.usd).filter(|usd| usd.is_finite()));
+    series.add(Id::Cost, dollars(inference.cost.as_ref().map(|cost| cost.usd)));
+    series.add(Id::CostAtLeast, dollars(inference.cost_at_least.as_ref().map(|cost| cost.usd)));
+}
+
+fn estimate(series: &mut Recorder<'_>, model: &ModelSpan) {
+    let Some(estimate) = model.inference.estimate else { return };
+    let usage = model.inference.usage;
+    // A count that the provider did state is in the conventions' metrics, and the two must add up.
+    let unstated = |stated: Option<u64>, counted: Option<u64>| number(counted.filter(|_| stated.is_none()));
+    series.add_with(Id::EstimatedTokens, unstated(usage.input, estimate.input_tokens), (TOKEN_TYPE, "input"));
+    series.add_with(
+        Id::EstimatedTokens,
+        unstated(usage.output, estimate.output_tokens),
+        (TOKEN_TYPE, "output"),
+    );
+    series.add(Id::EstimatedCost, dollars(estimate.cost_usd));
+    let bound = if estimate.lower_bound { "true" } else { "false" };
+    series.add_with(Id::Estimated, Some(1.0), (LOWER_BOUND, bound));
+}
+
+fn dollars(usd: Option<f64>) -> Option<f64> {
+    usd.filter(|usd| usd.is_finite())
 }
 
 fn seconds(duration: Option<Duration>) -> Option<f64> {

@@ -4,6 +4,7 @@ mod content;
 mod dialects;
 mod file;
 mod fixtures;
+mod leaves;
 mod metrics;
 mod names;
 mod otlp;

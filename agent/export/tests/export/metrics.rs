@@ -24,7 +24,7 @@ pub fn sum(exporter: &Exporter, name: &str, label: &str) -> f64 {
     sum_in(&get(exporter, "/metrics").1, name, label)
 }
 
-fn sum_in(scrape: &str, name: &str, label: &str) -> f64 {
+pub fn sum_in(scrape: &str, name: &str, label: &str) -> f64 {
     let lines =
         scrape.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(label));
     lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
@@ -38,7 +38,7 @@ fn get(exporter: &Exporter, path: &str) -> (u16, String) {
     (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
-fn scrape(settings: Settings, spans: Vec<Span>) -> String {
+pub fn scrape(settings: Settings, spans: Vec<Span>) -> String {
     let (exporter, count) = (start(&listening(settings)), spans.len() as f64);
     spans.into_iter().for_each(|span| exporter.export(span));
     wait_until(|| sum(&exporter, "overhear_export_sent_total", "intake") == count);
