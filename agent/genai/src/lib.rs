@@ -86,6 +86,12 @@ impl Genai {
         self.context.events.pop_front()
     }
 
+    /// Lets time pass for the calls that wait to be fetched.
+    pub fn tick(&mut self, _now: Time) {}
+
+    /// Ends the calls that wait to be fetched. Poll afterwards.
+    pub fn shutdown(&mut self, _now: Time) {}
+
     /// Says how far the wall clock has moved from the times that events have.
     pub fn set_clock_shift(&mut self, shift: Shift) {
         self.context.clock_shift = shift;
