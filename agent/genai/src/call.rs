@@ -35,6 +35,8 @@ pub struct ModelCall {
     /// The path can be nothing but a model call.
     certain: bool,
     announced: bool,
+    /// It was refused, though its status says otherwise.
+    declined: bool,
     /// The response has had the shape of a model's answer.
     recognised: bool,
     /// When the response's last whole piece arrived.
@@ -84,6 +86,7 @@ impl ModelCall {
             path: origin.path.clone(),
             certain: route.certain,
             announced: false,
+            declined: false,
             recognised: false,
             last_seen: None,
             output: None,
@@ -125,6 +128,12 @@ impl ModelCall {
         } else {
             (self.api.headers)(&mut self.reply, response.headers);
         }
+    }
+
+    /// For gRPC, which refuses a call with the status 200.
+    pub fn decline(&mut self, fault: Fault) {
+        self.declined = true;
+        self.reply.fail(Some(fault));
     }
 
     /// Reads a whole response, or one event of a stream.
@@ -284,7 +293,7 @@ impl ModelCall {
     }
 
     fn refused(&self) -> bool {
-        self.call.status.is_some_and(|status| status >= 400)
+        self.declined || self.call.status.is_some_and(|status| status >= 400)
     }
 
     fn label(&mut self, context: &Context) {
@@ -319,7 +328,7 @@ impl ModelCall {
         let Call { kind: CallKind::Model(inference), server, start, .. } = &mut *self.call else { return };
         let meter = &mut self.reply.meter;
         let generates = inference.operation.generates();
-        if !generates {
+        if !inference.operation.may_count_output_tokens() {
             meter.usage = Usage { output: None, reasoning: None, ..meter.usage };
         }
         let last_word = meter.last_word(ended);

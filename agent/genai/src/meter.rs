@@ -17,6 +17,12 @@ pub struct Meter {
     pub fast: bool,
     /// Work that is billed on top, each with its model if that is another.
     pub extras: Vec<(Option<String>, Meter)>,
+    /// Work whose tokens are within `usage`, but which is priced by itself, each with its model if that is another.
+    pub shares: Vec<(Option<String>, Meter)>,
+    /// What the call cost in US dollars, as the response states it.
+    pub stated_usd: Option<f64>,
+    /// Something is billed that these figures leave out.
+    pub partial: bool,
 }
 
 /// How far the counts can be trusted.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::call::{Inference, Operation};
+use crate::call::Inference;
 use crate::heap_size;
 use crate::span::ModelSpan;
 
@@ -46,7 +46,7 @@ impl Cost {
 /// What is known of a call's bill. Runs, metrics and views all count calls by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Billing {
-    /// It failed before any answer, so sums are whole without it.
+    /// It failed before any answer, or is of a kind that nobody bills, so sums are whole without it.
     Refused,
     /// It may have been billed, but its final token counts are unknown.
     Unmetered,
@@ -59,10 +59,11 @@ impl ModelSpan {
     /// `failed` is whether its span has an error.
     pub fn billing(&self, failed: bool) -> Billing {
         let Inference { operation, usage, usage_missing, cost, .. } = &self.inference;
-        // Rerankers are billed by the search, and embeddings have no output tokens.
-        let lacks_count = usage.input.is_none() && *operation != Operation::Rerank
+        // Some calls are billed by the search or the second, and embeddings have no output tokens.
+        let lacks_count = usage.input.is_none() && operation.counts_input_tokens()
             || usage.output.is_none() && operation.generates();
-        if failed && !usage_missing && usage.input.is_none() && self.incomplete.is_none() {
+        let is_refused = failed && !usage_missing && usage.input.is_none() && self.incomplete.is_none();
+        if is_refused || operation.is_free() {
             Billing::Refused
         } else if *usage_missing || lacks_count {
             Billing::Unmetered
