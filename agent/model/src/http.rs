@@ -4,13 +4,17 @@
 
 use std::sync::Arc;
 
-use crate::chunk::Connection;
+use crate::call::Server;
+use crate::chunk::{Connection, Transport};
 use crate::query::QueryEvent;
 use crate::time::Time;
 
 /// Takes what `wire` yields.
 pub trait HttpSink {
     fn event(&mut self, event: HttpEvent<'_>) -> Interest;
+
+    /// Tells more of an exchange that is not ignored. Only a reader of plain requests needs it.
+    fn remark(&mut self, _exchange: ExchangeId, _remark: Remark<'_>) {}
 
     /// Whether databases' connections are to be read.
     fn wants_queries(&self) -> bool {
@@ -25,9 +29,19 @@ pub trait HttpSink {
 pub enum Interest {
     /// No more events, not even `Finish`.
     Ignore,
-    /// The response's head and the exchange's end, but no more of either body.
+    /// The response's head, its trailers and each end, but no more of either body. There is no way back to `Keep`.
+    /// A WebSocket finishes with its handshake.
     Heads,
     Keep,
+}
+
+/// What is known of a client's exchange besides its events.
+#[derive(Clone, Copy)]
+pub enum Remark<'a> {
+    /// The URL's query, which can hold keys. It follows `Request`, and is not percent-decoded.
+    Query(&'a str),
+    /// A body's size as it was sent, if every byte was counted. It comes before the part's `End`.
+    BodySize(Part, u64),
 }
 
 /// A request and its response, a WebSocket, or a stdio pair. Never reused.
@@ -37,7 +51,8 @@ pub struct ExchangeId(pub u64);
 /// An exchange's events start with `Request` and end with `Finish`.
 ///
 /// A request's `End` comes before `Response` unless the server really answered first; then it may
-/// never come. `Lost` may come before `Response`, and a request body is never split into messages.
+/// never come. `Lost` may come before `Response`. Only gRPC splits a request's body into messages, and a
+/// streaming call's request may go on after `Response`.
 #[derive(Clone, Copy)]
 pub struct HttpEvent<'a> {
     pub exchange: ExchangeId,
@@ -57,12 +72,13 @@ pub enum HttpEventKind<'a> {
         part: Part,
         bytes: &'a [u8],
     },
-    /// One whole SSE event, NDJSON or stdio line, AWS event or WebSocket message.
+    /// One whole SSE event, NDJSON or stdio line, AWS event, WebSocket message or gRPC message.
     Message {
         part: Part,
-        /// SSE's `event`, or AWS's `:event-type` or `:exception-type`.
+        /// SSE's `event`, or AWS's `:event-type` or `:exception-type`. `end` for the JSON that closes a
+        /// Connect stream.
         name: Option<&'a str>,
-        /// An AWS exception or error frame.
+        /// An AWS exception or error frame, or Connect's `end` with an error.
         failed: bool,
         data: &'a [u8],
     },
@@ -71,7 +87,8 @@ pub enum HttpEventKind<'a> {
         part: Part,
         cause: Incomplete,
     },
-    /// The headers that follow a response's body, which hold a gRPC call's status.
+    /// The headers that follow a response's body, which hold a gRPC call's status. If the response's head
+    /// holds that status, it is given here again.
     Trailers(Headers<'a>),
     /// This part's body is over.
     End(Part),
@@ -115,6 +132,27 @@ pub struct Request<'a> {
     pub headers: Headers<'a>,
 }
 
+impl Request<'_> {
+    /// The host that it names, without credentials, or else the server's address. `None` if that is no host name.
+    pub fn server(&self) -> Option<Server> {
+        const MAX_HOST: usize = 253;
+        let Some(authority) = self.authority else {
+            let ends = self.connection.addresses?;
+            let address = if self.side == Side::Client { ends.remote } else { ends.local };
+            return Some(Server { address: address.ip().to_string(), port: Some(address.port()) });
+        };
+        let authority = authority.rsplit('@').next()?.trim();
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
+            _ => (authority, Some(if self.connection.transport == Transport::Tls { 443 } else { 80 })),
+        };
+        let host = host.trim_matches(['[', ']', '.']);
+        let valid = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte));
+        (valid && (1..=MAX_HOST).contains(&host.len()))
+            .then(|| Server { address: host.to_ascii_lowercase(), port })
+    }
+}
+
 pub struct Response<'a> {
     /// `None` where it can't be known.
     pub status: Option<u16>,
@@ -130,6 +168,30 @@ impl<'a> Headers<'a> {
         let (_, value) = self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
         str::from_utf8(value).ok()
     }
+
+    /// The name of a `grpc-status` other than success.
+    pub fn grpc_error(&self) -> Option<&'static str> {
+        const NAMES: [&str; 16] = [
+            "CANCELLED",
+            "UNKNOWN",
+            "INVALID_ARGUMENT",
+            "DEADLINE_EXCEEDED",
+            "NOT_FOUND",
+            "ALREADY_EXISTS",
+            "PERMISSION_DENIED",
+            "RESOURCE_EXHAUSTED",
+            "FAILED_PRECONDITION",
+            "ABORTED",
+            "OUT_OF_RANGE",
+            "UNIMPLEMENTED",
+            "INTERNAL",
+            "UNAVAILABLE",
+            "DATA_LOSS",
+            "UNAUTHENTICATED",
+        ];
+        let code = self.get("grpc-status")?.trim().parse().unwrap_or(usize::MAX);
+        Some(NAMES.get(code.checked_sub(1)?).unwrap_or(&"UNKNOWN"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,6 +204,17 @@ pub enum Ending {
     ConnectionClosed,
     /// How it ended was not seen.
     Unknown(Incomplete),
+}
+
+impl Ending {
+    /// The `error.type` of a call that ended so before its answer did.
+    pub fn error(self) -> Option<&'static str> {
+        match self {
+            Self::Cancelled => Some("cancelled"),
+            Self::ConnectionClosed => Some("connection_closed"),
+            Self::Complete | Self::Unknown(_) => None,
+        }
+    }
 }
 
 /// Why a call was not seen whole.

@@ -9,7 +9,7 @@ crate::reasons! {
         Encrypted = "encrypted": "The connection carries TLS or SSH where plaintext was expected.",
         Undecrypted = "undecrypted": "The captured TLS connection could not be decrypted.",
         NotHttp = "not_http": "No start of an HTTP message was found on the connection.",
-        Grpc = "grpc": "The connection is a gRPC library's channel.",
+        Grpc = "grpc": "The connection is a gRPC library's channel to a service that is not read.",
         OtherUpgrade = "other_upgrade": "The connection switched to a protocol other than WebSocket or HTTP/2.",
         BrokenHttp2 = "broken_http2": "The connection had too many malformed HTTP/2 frames.",
         NotJsonRpc = "not_json_rpc": "Standard input and output carry no JSON-RPC.",
@@ -40,6 +40,13 @@ crate::reasons! {
         McpUnfinished = "mcp_unfinished": "The MCP tool goes on as a task, or waits for more input.",
         McpLimit = "mcp_limit": "Too many MCP tool calls or event streams are open.",
 
+        // Requests and queries that give no span.
+        Telemetry = "telemetry": "The request carries the program's own telemetry.",
+        Housekeeping = "housekeeping": "The request only keeps up an MCP session, or counts tokens.",
+        EffectLimit = "effect_limit": "Too many requests and queries are open for --max-memory.",
+        QueryUnpaired = "query_unpaired": "A query's answer was lost, or could not be told from another's.",
+        DatabaseMode = "database_mode": "The database's connection is compressed, replicates or has no replies.",
+
         // Messages that could not be followed.
         RequestUnseen = "request_unseen": "A message belongs to a request whose start was not seen.",
         HeadCut = "head_cut": "The connection ended inside a request's headers.",
@@ -54,6 +61,7 @@ crate::reasons! {
         // Requests to the source to stop copying.
         SkipBody = "skip_body": "The rest of an ignored body is not copied.",
         SkipUntilReply = "skip_until_reply": "Ignored bytes are not copied until the other end writes.",
+        SkipWhileIdle = "skip_while_idle": "The connection is copied only once its process has called a model.",
         SkipConnection = "skip_connection": "No call can follow on the connection, so the rest is not copied.",
     }
 }

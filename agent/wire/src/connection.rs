@@ -262,5 +262,6 @@ fn read_websocket(
     if exchange.has_said_goodbye(Part::Response) {
         exchange.finish(Ending::ConnectionClosed, cx);
     }
+    exchange.finish_unless_read(cx);
     if exchange.is_kept() { Flow::Done } else { Flow::Abandon(Ignored::SkipConnection) }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use overhear_model::chunk::Direction;
 use overhear_model::http::{
-    Ending, ExchangeId, Headers, HttpEvent, HttpEventKind, Incomplete, Interest, Part, Protocol, Request,
-    Response, Side,
+    Ending, ExchangeId, Headers, HttpEvent, HttpEventKind, Incomplete, Interest, Part, Protocol, Remark,
+    Request, Response, Side,
 };
 use overhear_model::memory::{Budget, Charge, allocation};
 use overhear_model::time::Time;
@@ -15,10 +15,14 @@ use crate::context::Context;
 
 /// How long an exchange whose end may have been lost stays open in silence.
 const MAX_DOUBT: Duration = Duration::from_secs(300);
+/// The same once only its end is awaited. The source tells the time of the bytes that it skips for such a one.
+const MAX_SKIPPED_SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Exchange {
     outlet: Outlet,
     bodies: [Body; 2],
+    /// The bytes of each body so far. `None` after a gap, and on a server's side.
+    sizes: [Option<u64>; 2],
     status: Option<u16>,
     responded: bool,
     /// When a loss may have hidden its end, if nothing of the response has been seen since.
@@ -63,11 +67,11 @@ pub struct Output<'a, 'b> {
     pub cx: &'a mut Context<'b>,
 }
 
-/// Passes an exchange's events to the sink, for as long as that keeps it.
+/// Passes an exchange's events to the sink, as far as that wants them.
 struct Outlet {
     id: ExchangeId,
     start: Time,
-    kept: bool,
+    interest: Interest,
     /// Why the response's latest message is missing. It may have been the last.
     trailing_loss: Option<Incomplete>,
 }
@@ -77,8 +81,7 @@ impl Exchange {
     pub fn start(start: Start, cx: &mut Context) -> Box<Self> {
         let Start { protocol, client, time, offset, method, authority, target, fields } = start;
         let mut exchange = Self::unseen(time, cx);
-        exchange.outlet.kept = true;
-        exchange.bodies[0] = Body::request(fields);
+        exchange.outlet.interest = Interest::Keep;
         let request = Request {
             connection: cx.connection,
             side: if client == Direction::Sent { Side::Client } else { Side::Server },
@@ -90,6 +93,15 @@ impl Exchange {
             headers: fields.headers,
         };
         cx.at(time, |cx| exchange.outlet.emit(HttpEventKind::Request(&request), cx));
+        if exchange.is_read() {
+            exchange.bodies[0] = Body::request(fields);
+        }
+        if exchange.is_kept() && request.side == Side::Client {
+            exchange.sizes = [Some(0); 2];
+            if let Some((_, query)) = target.and_then(|target| target.split_once('?')) {
+                cx.sink.remark(exchange.id(), Remark::Query(query));
+            }
+        }
         if exchange.is_kept()
             && let Err(cause) = exchange.charge.set(allocation(size_of::<Self>()), &cx.shared.budget)
         {
@@ -102,8 +114,10 @@ impl Exchange {
     /// An exchange that yields nothing.
     pub fn unseen(start: Time, cx: &mut Context) -> Box<Self> {
         cx.shared.exchanges += 1;
+        let id = ExchangeId(cx.shared.exchanges);
         Box::new(Self {
-            outlet: Outlet { id: ExchangeId(cx.shared.exchanges), start, kept: false, trailing_loss: None },
+            outlet: Outlet { id, start, interest: Interest::Ignore, trailing_loss: None },
+            sizes: [None; 2],
             bodies: Default::default(),
             status: None,
             responded: false,
@@ -119,14 +133,27 @@ impl Exchange {
         self.responded = true;
         self.doubted = None;
         self.outlet.emit(HttpEventKind::Response(&Response { status, headers: fields.headers }), cx);
-        if self.is_kept() {
-            self.bodies[1] = Body::response(status, fields);
+        if self.is_read() {
+            self.bodies[1] = Body::response(status, fields, &self.bodies[0]);
         }
+        self.drop_unread_bodies();
+        if self.is_kept() && fields.headers.get("grpc-status").is_some() {
+            self.trailers(fields.headers, cx);
+        }
+    }
+
+    /// Yields `Trailers`.
+    pub fn trailers(&mut self, headers: Headers, cx: &mut Context) {
+        self.with_body(Part::Response, cx, |body, out| {
+            body.flush(out);
+            out.trailers(headers);
+        });
     }
 
     /// Yields a `Response` with status 101, after which both parts are WebSocket frames.
     pub fn upgrade(&mut self, fields: Fields, cx: &mut Context) {
         self.respond(Some(101), fields, cx);
+        self.finish_unless_read(cx);
         for part in [Part::Request, Part::Response] {
             self.with_body(part, cx, |body, _| body.upgrade(part, fields));
         }
@@ -136,25 +163,35 @@ impl Exchange {
         if part == Part::Response {
             self.doubted = None;
         }
+        if let Some(size) = &mut self.sizes[part as usize] {
+            *size += bytes.len() as u64;
+        }
         self.with_body(part, cx, |body, out| body.data(bytes, out));
     }
 
     /// `len` bytes of the part's body are missing.
     pub fn gap(&mut self, part: Part, len: Option<u64>, cx: &mut Context) {
+        self.sizes[part as usize] = None;
         self.with_body(part, cx, |body, out| body.gap(len, out));
     }
 
     /// Nothing more of the part can be read.
     pub fn fail(&mut self, part: Part, cause: Incomplete, cx: &mut Context) {
+        self.sizes[part as usize] = None;
         self.with_body(part, cx, |body, out| body.fail(cause, out));
     }
 
     /// Yields `End`, and after the response's, `Finish`.
     pub fn end(&mut self, part: Part, cx: &mut Context) {
+        if let Some(size) = self.sizes[part as usize].take().filter(|_| self.is_kept()) {
+            cx.sink.remark(self.id(), Remark::BodySize(part, size));
+        }
         self.with_body(part, cx, Body::end);
         if part == Part::Response {
             // A server may refuse a request that it has not read, but not answer one.
-            if self.status.is_some_and(|status| (200..300).contains(&status)) {
+            if self.status.is_some_and(|status| (200..300).contains(&status))
+                && self.bodies[0].is_unfinished()
+            {
                 self.fail(Part::Request, Incomplete::BytesLost, cx);
             }
             self.doubted = None;
@@ -174,18 +211,32 @@ impl Exchange {
             _ => ending,
         };
         cx.at(self.doubted.unwrap_or(cx.time), |cx| self.outlet.emit(HttpEventKind::Finish(ending), cx));
-        self.outlet.kept = false;
-        self.bodies = Default::default();
+        self.outlet.interest = Interest::Ignore;
+        self.drop_unread_bodies();
+    }
+
+    /// For a WebSocket, which has no end that heads could show.
+    pub fn finish_unless_read(&mut self, cx: &mut Context) {
+        if !self.is_read() {
+            self.finish(Ending::Complete, cx);
+        }
     }
 
     /// Notes that its end may have been lost just now.
     pub fn doubt(&mut self, now: Time) {
-        self.doubted.get_or_insert(now);
+        if self.doubted.is_none() || self.awaits_only_its_end() {
+            self.doubted = Some(now);
+        }
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.doubted.is_some()
     }
 
     /// Finishes it if it has been in doubt for too long. Returns whether it still is.
     pub fn expire(&mut self, cx: &mut Context) -> bool {
-        if self.doubted.is_some_and(|since| cx.time.since(since) >= MAX_DOUBT) {
+        let patience = if self.awaits_only_its_end() { MAX_SKIPPED_SILENCE } else { MAX_DOUBT };
+        if self.doubted.is_some_and(|since| cx.time.since(since) >= patience) {
             self.finish(Ending::Unknown(Incomplete::BytesLost), cx);
         }
         self.is_kept() && self.doubted.is_some()
@@ -201,7 +252,26 @@ impl Exchange {
 
     /// False once it is ignored or finished.
     pub fn is_kept(&self) -> bool {
-        self.outlet.kept
+        self.interest() != Interest::Ignore
+    }
+
+    /// Whether its bodies are wanted too.
+    pub fn is_read(&self) -> bool {
+        self.interest() == Interest::Keep
+    }
+
+    pub fn interest(&self) -> Interest {
+        self.outlet.interest
+    }
+
+    /// Whether the sink has had all that it wants of it, but for its end.
+    pub fn awaits_only_its_end(&self) -> bool {
+        self.interest() == Interest::Heads && self.responded
+    }
+
+    /// Whether a response would have overtaken a part of the request that is read.
+    pub fn awaits_request(&self) -> bool {
+        !self.responded && self.bodies[0].is_unfinished()
     }
 
     pub fn has_responded(&self) -> bool {
@@ -228,8 +298,12 @@ impl Exchange {
             return;
         }
         act(&mut self.bodies[part as usize], &mut Output { outlet: &mut self.outlet, part, cx });
-        if !self.is_kept() {
-            self.bodies = Default::default();
+        self.drop_unread_bodies();
+    }
+
+    fn drop_unread_bodies(&mut self) {
+        if !self.is_read() {
+            self.bodies.iter_mut().for_each(Body::close);
         }
     }
 }
@@ -256,10 +330,14 @@ impl Output<'_, '_> {
     }
 
     pub fn lost(&mut self, cause: Incomplete) {
-        if self.is_kept() {
+        if self.is_read() {
             self.cx.ignore(cause.into());
         }
         self.outlet.emit(HttpEventKind::Lost { part: self.part, cause }, self.cx);
+    }
+
+    pub fn trailers(&mut self, headers: Headers) {
+        self.outlet.emit(HttpEventKind::Trailers(headers), self.cx);
     }
 
     pub fn end(&mut self) {
@@ -272,8 +350,8 @@ impl Output<'_, '_> {
         cx.at(time, |cx| read(&mut Output { outlet, part: *part, cx }))
     }
 
-    pub fn is_kept(&self) -> bool {
-        self.outlet.kept
+    pub fn is_read(&self) -> bool {
+        self.outlet.interest == Interest::Keep
     }
 
     pub fn part(&self) -> Part {
@@ -291,15 +369,22 @@ impl Output<'_, '_> {
 
 impl Outlet {
     fn emit(&mut self, kind: HttpEventKind, cx: &mut Context) {
+        let needed = match kind {
+            HttpEventKind::Body { .. } | HttpEventKind::Message { .. } | HttpEventKind::Lost { .. } => {
+                Interest::Keep
+            }
+            _ => Interest::Heads,
+        };
+        if self.interest < needed {
+            return;
+        }
         match kind {
             HttpEventKind::Lost { part: Part::Response, cause } => self.trailing_loss = Some(cause),
             HttpEventKind::Message { part: Part::Response, .. } => self.trailing_loss = None,
             _ => {}
         }
-        if self.kept {
-            let event = HttpEvent { exchange: self.id, time: cx.time.max(self.start), kind };
-            self.kept = cx.sink.event(event) != Interest::Ignore;
-        }
+        let event = HttpEvent { exchange: self.id, time: cx.time.max(self.start), kind };
+        self.interest = self.interest.min(cx.sink.event(event));
     }
 }
 

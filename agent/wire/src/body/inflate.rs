@@ -72,7 +72,7 @@ impl Inflater {
         out: &mut Output,
         consume: &mut Consumer,
     ) -> Result<(), Incomplete> {
-        while out.is_kept() {
+        while out.is_read() {
             if self.has_ended() {
                 // A gzip body may have several members. Clients ignore anything else that follows.
                 if self.algorithm != Algorithm::Gzip || bytes.first() != Some(&0x1f) {

@@ -2,6 +2,7 @@
 
 mod aws;
 mod encoding;
+mod grpc;
 mod inflate;
 pub mod lines;
 mod partial;
@@ -24,6 +25,7 @@ pub struct Body {
     decoder: Option<Box<Decoder>>,
     content: Content,
     ended: bool,
+    is_grpc: bool,
 }
 
 /// The body after decompression.
@@ -43,15 +45,23 @@ enum Framing {
     Events(sse::Events),
     Lines(Lines),
     Aws(aws::Events),
+    Grpc(grpc::Messages),
     WebSocket(Box<websocket::Frames>),
 }
 
 impl Body {
     pub fn request(fields: Fields) -> Self {
+        if grpc::is_labelled(fields.headers) {
+            return Self::grpc(fields);
+        }
         Self::new(Decoder::new(fields), Framing::Plain)
     }
 
-    pub fn response(status: Option<u16>, fields: Fields) -> Self {
+    pub fn response(status: Option<u16>, fields: Fields, request: &Self) -> Self {
+        let lost_its_label = fields.partial && fields.headers.get("content-type").is_none();
+        if grpc::is_labelled(fields.headers) || (request.is_grpc && lost_its_label) {
+            return Self::grpc(fields);
+        }
         Self::new(Decoder::new(fields), Framing::Undecided(Sniffer::new(status, fields.headers)))
     }
 
@@ -91,6 +101,11 @@ impl Body {
             Framing::Events(events) => events.gap(),
             Framing::Lines(lines) => lines.gap(),
             Framing::Aws(events) => events.gap(),
+            Framing::Grpc(messages) => {
+                if !messages.pass(len) {
+                    return self.fail(Incomplete::BytesLost, out);
+                }
+            }
             Framing::WebSocket(frames) => frames.gap(len),
         }
         out.lost(Incomplete::BytesLost);
@@ -125,6 +140,7 @@ impl Body {
             Framing::Events(events) => events.end(out),
             Framing::Lines(lines) => lines.end(out, yield_line),
             Framing::Aws(events) => events.end(out),
+            Framing::Grpc(messages) => messages.end(out),
             Framing::WebSocket(_) => return,
             Framing::Closed | Framing::Undecided(_) | Framing::Plain => {}
         }
@@ -132,8 +148,19 @@ impl Body {
         out.end();
     }
 
+    /// Reads no more of it. Its `End` is still yielded.
+    pub fn close(&mut self) {
+        self.decoder = None;
+        self.content.framing = Framing::Closed;
+    }
+
     pub fn is_open(&self) -> bool {
         !matches!(self.content.framing, Framing::Closed)
+    }
+
+    /// Whether more must come before a server can accept it. gRPC's streams are answered between messages.
+    pub fn is_unfinished(&self) -> bool {
+        self.is_open() && !matches!(&self.content.framing, Framing::Grpc(messages) if messages.is_between())
     }
 
     pub fn has_said_goodbye(&self) -> bool {
@@ -141,20 +168,21 @@ impl Body {
     }
 
     fn new(decoder: Option<Box<Decoder>>, framing: Framing) -> Self {
-        Self { decoder, content: Content { framing, size: 0 }, ended: false }
+        Self { decoder, content: Content { framing, size: 0 }, ended: false, is_grpc: false }
     }
 
-    fn close(&mut self) {
-        self.decoder = None;
-        self.content.framing = Framing::Closed;
+    fn grpc(fields: Fields) -> Self {
+        // gRPC compresses each message, so a header that was lost named no encoding.
+        let decoder = Decoder::new(Fields { partial: false, ..fields });
+        Self { is_grpc: true, ..Self::new(decoder, Framing::Grpc(grpc::Messages::default())) }
     }
 }
 
 impl Content {
     fn data(&mut self, bytes: &[u8], out: &mut Output) -> Result<(), Incomplete> {
-        // A WebSocket is many bodies, each under the limit for a message.
+        // A WebSocket or a gRPC stream is many bodies, each under the limit for a message.
         let room = match self.framing {
-            Framing::WebSocket(_) => usize::MAX,
+            Framing::WebSocket(_) | Framing::Grpc(_) => usize::MAX,
             _ => out.cx.shared.limits.body.saturating_sub(self.size),
         };
         let allowed = bytes.get(..room).unwrap_or(bytes);
@@ -163,6 +191,9 @@ impl Content {
             && let Some(format) = sniffer.data(allowed, out)
         {
             self.decide(format, out);
+        }
+        if let Framing::Grpc(messages) = &mut self.framing {
+            return messages.data(allowed, out);
         }
         self.split(allowed, out);
         if allowed.len() < bytes.len() { Err(Incomplete::BodyLimit) } else { Ok(()) }
@@ -184,7 +215,7 @@ impl Content {
 
     fn split(&mut self, bytes: &[u8], out: &mut Output) {
         match &mut self.framing {
-            Framing::Closed | Framing::Undecided(_) => {}
+            Framing::Closed | Framing::Undecided(_) | Framing::Grpc(_) => {}
             Framing::Plain => out.body(bytes),
             Framing::Events(events) => events.data(bytes, out),
             Framing::Lines(lines) => lines.data(bytes, out, yield_line),

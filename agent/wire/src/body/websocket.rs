@@ -81,7 +81,7 @@ impl Frames {
     }
 
     pub fn data(&mut self, mut bytes: &[u8], out: &mut Output) {
-        while !bytes.is_empty() && !self.closed && out.is_kept() {
+        while !bytes.is_empty() && !self.closed && out.is_read() {
             match &mut self.position {
                 Position::Header { bytes: header, filled } => {
                     let before = *filled;

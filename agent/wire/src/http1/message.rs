@@ -38,6 +38,7 @@ impl Http1 {
             }
             // The first head was such a quotation.
             self.pairing.finish_all(http::Ending::Unknown(Incomplete::BytesLost), cx);
+            self.drop_response(Incomplete::BytesLost, cx);
             *self = Self::default();
         }
         if self.client.replace(client).is_none() {
@@ -61,7 +62,8 @@ impl Http1 {
     fn request(&mut self, message: &Message, method: &str, target: &str, cx: &mut Context) {
         let Message { direction: client, time, offset, .. } = *message;
         let fields = message.fields();
-        if self.resumed {
+        // A client that waits for each response has had all of this one.
+        if self.resumed || self.answering.as_ref().is_some_and(|exchange| exchange.is_doubted()) {
             self.drop_response(Incomplete::BytesLost, cx);
         }
         self.pairing.before_request(cx);
@@ -129,7 +131,9 @@ impl Http1 {
             self.upload = Upload::None;
         }
         exchange.respond(Some(status), fields, cx);
-        self.answering = Some(exchange);
+        if let Some(mut earlier) = self.answering.replace(exchange) {
+            earlier.finish(http::Ending::Unknown(Incomplete::BytesLost), cx);
+        }
         let length = match message.length() {
             Ok(_) if kind == Kind::Head || matches!(status, 204 | 304) => Ok(Length::Exact(0)),
             length => length.map(|length| length.unwrap_or(Length::UntilClose)),

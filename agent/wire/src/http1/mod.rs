@@ -9,7 +9,7 @@ mod recovery;
 use std::mem;
 
 use overhear_model::chunk::Direction;
-use overhear_model::http::{Ending, ExchangeId, Incomplete, Part};
+use overhear_model::http::{Ending, ExchangeId, Incomplete, Interest, Part};
 use overhear_model::ignored::Ignored;
 
 pub use self::head::starts_message;
@@ -228,7 +228,12 @@ impl Http1 {
         }
         match self.exchange(part) {
             Some(_) if content.is_empty() => {}
-            Some(exchange) => exchange.data(part, content, cx),
+            Some(exchange) => {
+                exchange.data(part, content, cx);
+                if exchange.interest() == Interest::Heads {
+                    self.half(direction).unwanted += content.len() as u64;
+                }
+            }
             None if until_close => {
                 // No answer can follow this one.
                 self.pairing.finish_all(Ending::ConnectionClosed, cx);

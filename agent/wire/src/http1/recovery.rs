@@ -46,8 +46,8 @@ impl Http1 {
         let asked = half.skipping && !overruns;
         match part {
             Part::Request => {
-                // A request that is kept has said so itself.
-                if !asked && self.exchange(part).is_none() {
+                // A request that is read has said so itself.
+                if !asked && !self.exchange(part).is_some_and(|exchange| exchange.is_read()) {
                     cx.ignore(Ignored::BytesLost);
                 }
                 let missed = if overruns { MissedRequest::Certainly } else { MissedRequest::Perhaps };
@@ -55,7 +55,11 @@ impl Http1 {
             }
             Part::Response if len.is_some() && self.can_resume(direction) => self.resume(direction, cx),
             Part::Response => {
-                self.drop_response(Incomplete::BytesLost, cx);
+                match &mut self.answering {
+                    // More of it may be skipped, and the last such gap gives the time of its end.
+                    Some(exchange) if asked && self.pairing.waiting() == 0 => exchange.doubt(cx.time),
+                    _ => self.drop_response(Incomplete::BytesLost, cx),
+                }
                 let loss =
                     if asked { ResponseLoss::Skipped } else { ResponseLoss::Accident(Incomplete::BytesLost) };
                 self.pairing.lose_responses(loss, cx);
@@ -125,13 +129,16 @@ impl Http1 {
     pub(super) fn consider_skip(&mut self, input: &Input, cx: &mut Context) {
         let direction = input.direction;
         let part = self.part(direction);
-        let half = &self.halves[direction as usize];
-        if half.skipping || half.unwanted == 0 {
+        if self.half(direction).skipping || self.half(direction).unwanted == 0 {
             return;
         }
+        // The last byte tells when the body ended.
+        let spared = u64::from(self.exchange(part).is_some());
+        let half = &self.halves[direction as usize];
         let (skip, reason) = match half.position {
             Position::Body(Length::Exact(remaining)) if remaining >= WORTH_SKIPPING => {
-                (Skip::Until { direction, offset: input.offset.saturating_add(remaining) }, Ignored::SkipBody)
+                let offset = input.offset.saturating_add(remaining - spared);
+                (Skip::Until { direction, offset }, Ignored::SkipBody)
             }
             Position::Body(Length::Exact(_)) => return,
             _ if half.unwanted >= WORTH_SKIPPING && self.is_others_turn_next(part) => {

@@ -1,5 +1,6 @@
 //! HTTP/2, seen from either end and from any point.
 
+mod channel;
 mod frame;
 mod hpack;
 mod streams;
@@ -10,6 +11,7 @@ use overhear_model::ignored::Ignored;
 use overhear_model::memory::{Buffer, Charge, allocation};
 use overhear_model::time::Time;
 
+use self::channel::Channel;
 pub use self::frame::starts_with_frames;
 use self::frame::{
     CONTINUATION, DATA, END_HEADERS, END_STREAM, Frames, GOAWAY, HEADERS, Header, PUSH_PROMISE, Piece,
@@ -113,8 +115,16 @@ impl Http2 {
         {
             return Flow::Abandon(Ignored::NotHttp);
         }
-        if self.streams.is_grpc_channel() {
-            return Flow::Abandon(Ignored::Grpc);
+        match self.streams.channel {
+            Channel::Unwanted if !self.streams.is_any_read() => {
+                self.streams.finish_after(0, Ending::Unknown(Incomplete::ObservationEnded), cx);
+                return Flow::Abandon(Ignored::Grpc);
+            }
+            Channel::WantedInAgents => {
+                self.streams.channel = Channel::Idle;
+                cx.skip(Skip::WhileIdle, Ignored::SkipWhileIdle);
+            }
+            _ => {}
         }
         self.consider_skip(cx);
         Flow::Done
@@ -124,7 +134,7 @@ impl Http2 {
         self.faults = 0;
         let Some(stream) = self.half(direction).frames.pass(len) else {
             // Only the client's frames can start a call. The calls that are open report their own loss.
-            if self.client != Some(direction.reverse()) {
+            if self.client != Some(direction.reverse()) && self.streams.channel != Channel::Idle {
                 cx.ignore(Ignored::BytesLost);
             }
             self.half(direction).frames = Frames::searching();
@@ -297,13 +307,13 @@ impl Http2 {
         }
     }
 
-    /// Drops the server's direction while no stream is kept, until the client writes a request.
+    /// Drops the server's direction while no stream is read, until the client writes a request.
     /// The client's own direction is always copied, so no call can go unseen.
     fn consider_skip(&mut self, cx: &mut Context) {
         let Some(client) = self.client else { return };
         let (half, offset) = (&self.halves[client as usize], cx.offsets[client as usize]);
-        if self.streams.is_empty()
-            && self.streams.unwanted() >= WORTH_SKIPPING
+        if self.streams.unwanted() >= WORTH_SKIPPING
+            && self.streams.await_only_ends()
             && half.frames.is_between()
             && half.block.is_none()
             && self.skipped_at.replace(offset) != Some(offset)

@@ -7,6 +7,7 @@ use overhear_model::http::{Ending, Headers, Incomplete, Part, Protocol};
 use overhear_model::ignored::Ignored;
 use overhear_model::time::Time;
 
+use super::channel::{Call, Channel};
 use super::hpack::Block;
 use crate::context::Context;
 use crate::exchange::{Exchange, Fields, Start};
@@ -21,9 +22,9 @@ pub struct Streams {
     highest: u32,
     /// The highest stream since then that was met without its request. A false frame can name any.
     orphan: u32,
-    /// Response bytes of ignored streams, since a stream was last kept.
+    /// Response bytes that were not read, since a stream was last kept.
     unwanted: u64,
-    grpc_channel: bool,
+    pub channel: Channel,
 }
 
 /// A header block, with its pseudo-headers apart.
@@ -56,18 +57,22 @@ impl Streams {
         if part == Part::Request && opens && id != self.orphan && !self.open.contains_key(&id) {
             return self.request(id, head, cx);
         }
-        self.with(id, cx, |stream, cx| {
-            // Anything else is trailers.
-            if part == Part::Response && !stream.exchange.has_responded() {
-                stream.respond(&head, cx);
+        self.with(id, cx, |stream, cx| match part {
+            Part::Request => {}
+            Part::Response if stream.exchange.has_responded() => {
+                stream.exchange.trailers(head.fields().headers, cx)
             }
+            Part::Response => stream.respond(&head, cx),
         });
     }
 
     pub fn data(&mut self, id: u32, part: Part, bytes: &[u8], cx: &mut Context) {
-        if !self.with_body(id, part, cx, |exchange, cx| exchange.data(part, bytes, cx))
-            && part == Part::Response
-        {
+        let mut was_read = false;
+        self.with_body(id, part, cx, |exchange, cx| {
+            was_read = exchange.is_read();
+            exchange.data(part, bytes, cx);
+        });
+        if !was_read && part == Part::Response {
             self.unwanted += bytes.len() as u64;
         }
     }
@@ -116,9 +121,9 @@ impl Streams {
 
     /// Whether the request of this stream has yet to be delivered, or its end.
     pub fn awaits_request(&self, id: u32) -> bool {
-        self.open.get(&id).map_or(self.is_new(id), |Stream { exchange, websocket }| {
-            !websocket && !exchange.has_responded() && exchange.wants(Part::Request)
-        })
+        self.open
+            .get(&id)
+            .map_or(self.is_new(id), |Stream { exchange, websocket }| !websocket && exchange.awaits_request())
     }
 
     /// Whether the stream is kept or among the newest, or nothing is known yet.
@@ -130,13 +135,17 @@ impl Streams {
         self.open.is_empty()
     }
 
+    pub fn is_any_read(&self) -> bool {
+        self.open.values().any(|stream| stream.exchange.is_read())
+    }
+
     pub fn unwanted(&self) -> u64 {
         self.unwanted
     }
 
-    /// Whether a gRPC library owns the connection, so that it will carry nothing else.
-    pub fn is_grpc_channel(&self) -> bool {
-        self.grpc_channel && self.is_empty()
+    /// Whether the server's frames hold nothing that is wanted, but for the ends of streams.
+    pub fn await_only_ends(&self) -> bool {
+        self.open.values().all(|stream| stream.exchange.awaits_only_its_end())
     }
 
     fn is_new(&self, id: u32) -> bool {
@@ -155,13 +164,6 @@ impl Streams {
             head.headers.push(("upgrade", b"websocket"));
         }
         let fields = head.fields();
-        let starts = |name, prefix| fields.headers.get(name).is_some_and(|value| value.starts_with(prefix));
-        // A proxy passes these headers on, and may send other requests beside them.
-        let forwarded = ["x-forwarded-for", "x-forwarded-proto", "forwarded", "via"];
-        self.grpc_channel = id == 1
-            && starts("content-type", "application/grpc")
-            && starts("user-agent", "grpc-")
-            && forwarded.iter().all(|name| fields.headers.get(name).is_none());
         let start = Start {
             protocol: Protocol::Http2,
             client: head.direction,
@@ -173,6 +175,9 @@ impl Streams {
             fields,
         };
         let mut exchange = Exchange::start(start, cx);
+        let path = start.target.unwrap_or_default();
+        let call = Call { path, headers: fields.headers, is_client: head.direction == Direction::Sent };
+        self.channel.note(id, call, exchange.interest());
         if let Some(cause) = head.block.fault {
             exchange.fail(Part::Request, cause, cx);
         }
@@ -182,20 +187,18 @@ impl Streams {
         self.insert(id, exchange, websocket);
     }
 
-    /// Returns whether the stream is open.
-    fn with(&mut self, id: u32, cx: &mut Context, act: impl FnOnce(&mut Stream, &mut Context)) -> bool {
+    fn with(&mut self, id: u32, cx: &mut Context, act: impl FnOnce(&mut Stream, &mut Context)) {
         let Some(stream) = self.open.get_mut(&id) else {
             if self.is_new(id) {
                 cx.ignore(Ignored::RequestUnseen);
                 self.orphan = id;
             }
-            return false;
+            return;
         };
         act(stream, cx);
         if !stream.exchange.is_kept() {
             self.open.remove(&id);
         }
-        true
     }
 
     fn with_body(
@@ -204,14 +207,14 @@ impl Streams {
         part: Part,
         cx: &mut Context,
         act: impl FnOnce(&mut Exchange, &mut Context),
-    ) -> bool {
+    ) {
         self.with(id, cx, |Stream { exchange, .. }, cx| {
             if part == Part::Response && !exchange.has_responded() {
                 exchange.respond(None, Fields::default(), cx);
                 exchange.fail(Part::Response, Incomplete::BytesLost, cx);
             }
             act(exchange, cx);
-        })
+        });
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod bodies;
 mod calls;
+mod grpc;
+mod heads;
 mod http1;
 mod http2;
 mod limits;

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 
 use overhear_model::http::{
-    Ending, ExchangeId, HttpEvent, HttpEventKind, HttpSink, Incomplete, Interest, Part, Side,
+    Ending, ExchangeId, HttpEvent, HttpEventKind, HttpSink, Incomplete, Interest, Part, Remark, Side,
 };
 use overhear_model::time::Time;
 
-/// Ignores the exchanges whose path starts with `/ignore`.
+/// Ignores the exchanges whose path starts with `/ignore`, and wants only heads if it starts with `/heads`.
 #[derive(Default)]
 pub struct Recorder {
     pub exchanges: Vec<Seen>,
     /// Counts bodies instead of keeping them.
     pub count_only: bool,
+    /// Also ignores the paths that end so.
+    pub ignored: Option<&'static str>,
     open: HashMap<ExchangeId, usize>,
 }
 
@@ -27,6 +29,7 @@ pub struct Seen {
     pub status: Option<u16>,
     pub request: Content,
     pub response: Content,
+    pub trailers: Vec<String>,
     pub ending: Option<Ending>,
     pub view: View,
 }
@@ -48,6 +51,9 @@ pub struct View {
     pub start: Time,
     pub messages: Vec<Time>,
     pub end: Time,
+    pub query: Option<String>,
+    /// By part.
+    pub sizes: [Option<u64>; 2],
 }
 
 impl PartialEq for View {
@@ -81,7 +87,8 @@ impl HttpSink for Recorder {
     fn event(&mut self, HttpEvent { exchange, time, kind }: HttpEvent<'_>) -> Interest {
         let text = |bytes: &[u8]| bytes.iter().copied().map(char::from).collect::<String>();
         if let HttpEventKind::Request(request) = kind {
-            if request.path.is_some_and(|path| path.starts_with("/ignore")) {
+            let path = request.path.unwrap_or_default();
+            if path.starts_with("/ignore") || self.ignored.is_some_and(|end| path.ends_with(end)) {
                 return Interest::Ignore;
             }
             assert!(self.open.insert(exchange, self.exchanges.len()).is_none());
@@ -129,12 +136,29 @@ impl HttpSink for Recorder {
                 }
             }
             HttpEventKind::End(part) => seen.content(part).ended = true,
-            HttpEventKind::Trailers(_) => {}
+            HttpEventKind::Trailers(headers) => {
+                assert!(seen.responded && !seen.response.ended);
+                seen.trailers
+                    .extend(headers.0.iter().map(|&(name, value)| format!("{name}: {}", text(value))));
+            }
             HttpEventKind::Finish(ending) => {
                 (seen.ending, seen.view.end) = (Some(ending), time);
                 self.open.remove(&exchange);
             }
         }
-        Interest::Keep
+        if seen.path.as_ref().is_some_and(|path| path.starts_with("/heads")) {
+            Interest::Heads
+        } else {
+            Interest::Keep
+        }
+    }
+
+    fn remark(&mut self, exchange: ExchangeId, remark: Remark<'_>) {
+        let view =
+            &mut self.exchanges[*self.open.get(&exchange).expect("a remark outside its exchange")].view;
+        match remark {
+            Remark::Query(query) => view.query = Some(query.into()),
+            Remark::BodySize(part, size) => view.sizes[part as usize] = Some(size),
+        }
     }
 }
