@@ -66,7 +66,7 @@ impl Context {
             health,
             codes: Codes::default(),
             agents: Agents::default(),
-            estimator: Estimator::default(),
+            estimator: Estimator::new(&budget),
             mcp: Mcp::new(&budget),
             budget,
             clock_shift: Shift::default(),
