@@ -58,9 +58,13 @@ impl Spans {
     }
 
     pub fn models(&self) -> Vec<&Span> {
-        self.iter()
-            .filter(|span| span.kind != 1 && !span.name.starts_with("tools/call") && !span.is("execute_tool"))
-            .collect()
+        let is_tool = |span: &Span| span.name.starts_with("tools/call") || span.is("execute_tool");
+        self.iter().filter(|span| span.kind != 1 && !is_tool(span) && !span.is_leaf()).collect()
+    }
+
+    /// Processes, requests, queries, searches and the like.
+    pub fn leaves(&self) -> Vec<&Span> {
+        self.iter().filter(|span| span.is_leaf()).collect()
     }
 
     pub fn tools(&self) -> Vec<&Span> {
@@ -164,6 +168,10 @@ impl Span {
     /// Whether this is its `gen_ai.operation.name`.
     pub fn is(&self, operation: &str) -> bool {
         self["gen_ai.operation.name"] == operation
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        !self["overhear.leaf.kind"].is_null()
     }
 
     pub fn is_child_of(&self, parent: &Self) -> bool {

@@ -12,7 +12,7 @@ use overhear_model::time::Time;
 
 use crate::actions::Lessons;
 use crate::apis::{self, Api, Route};
-use crate::context::{self, Context, Origin};
+use crate::context::{Context, Origin};
 use crate::estimate::Uncounted;
 use crate::fault::Fault;
 use crate::prices::Purchase;
@@ -226,7 +226,7 @@ impl ModelCall {
             let fault = self.reply.fault.take().unwrap_or_default();
             self.call.error = Some(context.codes.error_type(fault, self.call.status));
         } else if !over || matches!(ending, Ending::Unknown(_)) && !self.reply.meter.is_final() {
-            context::cut_short(&mut self.call, ending);
+            self.call.cut_short(ending);
         }
         let ended = ending == Ending::Complete;
         self.timings(ended || over);

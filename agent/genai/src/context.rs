@@ -8,19 +8,19 @@ use overhear_model::chunk::Connection;
 use overhear_model::clock::Shift;
 use overhear_model::health::Health;
 use overhear_model::heap_size;
-use overhear_model::http::{Ending, Interest, Request, Side};
+use overhear_model::http::{Interest, Request, Side};
 use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_model::memory::Budget;
 use overhear_model::time::Time;
 
+use crate::Config;
 use crate::agent::Agents;
 use crate::digest::Digest;
 use crate::estimate::Estimator;
 use crate::fault::Codes;
 use crate::headers::{self, Identity};
 use crate::mcp::Mcp;
-use crate::{Config, provider};
 
 pub struct Context {
     pub config: Config,
@@ -81,7 +81,7 @@ impl Context {
             side: request.side,
             offset: request.offset,
             start,
-            server: provider::server(request),
+            server: request.server(),
             path,
             clues: headers::clues(request.headers, &self.digest),
             identity: Identity::read(request.headers),
@@ -121,15 +121,4 @@ impl Origin {
         self.offset = self.offset.wrapping_add(1);
         Self { start, ..self.clone() }
     }
-}
-
-/// Marks a call that ended before its answer did.
-pub fn cut_short(call: &mut Call, ending: Ending) {
-    let error = match ending {
-        Ending::Complete => return,
-        Ending::Unknown(cause) => return call.incomplete = call.incomplete.or(Some(cause)),
-        Ending::Cancelled => "cancelled",
-        Ending::ConnectionClosed => "connection_closed",
-    };
-    call.error.get_or_insert_with(|| error.to_owned());
 }

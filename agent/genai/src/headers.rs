@@ -6,7 +6,6 @@ use overhear_json::text;
 use overhear_model::call::{Clues, Inference};
 use overhear_model::http::Headers;
 use overhear_model::process::Agent;
-use overhear_model::span::{SpanContext, SpanId, TraceId};
 use overhear_model::time::Time;
 
 use crate::digest::Digest;
@@ -63,20 +62,9 @@ pub fn clues(headers: Headers<'_>, digest: &Digest) -> Clues {
     Clues {
         retry_count: headers.get("x-stainless-retry-count").and_then(|count| count.trim().parse().ok()),
         invocation: headers.get("amz-sdk-invocation-id").map(|id| digest.bytes(id.as_bytes())),
-        traceparent: headers.get("traceparent").and_then(traceparent),
+        traceparent: headers.traceparent(),
         ..Clues::default()
     }
-}
-
-pub fn traceparent(header: &str) -> Option<SpanContext> {
-    let mut fields = header.trim().split('-');
-    let mut hex = |digits: usize| {
-        let field = fields.next().filter(|field| field.len() == digits && !field.starts_with('+'))?;
-        u128::from_str_radix(field, 16).ok()
-    };
-    let (version, trace, span, _flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
-    (version != 0xff && trace != 0 && span != 0)
-        .then_some(SpanContext { trace: TraceId(trace), span: SpanId(span as u64) })
 }
 
 pub fn retry_after(headers: Headers<'_>, now: Time) -> Option<Duration> {

@@ -10,10 +10,11 @@ use overhear_model::http::{Ending, ExchangeId, HttpEventKind as Kind, Incomplete
 use overhear_model::ignored::Ignored;
 use overhear_model::memory::{Budget, Charge, HeapSize, tree_entry};
 use overhear_model::process::ProcessId;
+use overhear_model::span::SpanContext;
 use overhear_model::time::Time;
 
-use crate::context::{self, Context, Origin};
-use crate::{headers, tool};
+use crate::context::{Context, Origin};
+use crate::tool;
 
 const MAX_LISTENERS: usize = 1024;
 const MAX_PAUSED: usize = 256;
@@ -220,8 +221,8 @@ impl Peer {
                     context.events.push_back(CallEvent::Withdrawn(call.id));
                     continue;
                 }
-                (Ending::Complete, _) => context::cut_short(&mut call, Ending::ConnectionClosed),
-                _ => context::cut_short(&mut call, ending),
+                (Ending::Complete, _) => call.cut_short(Ending::ConnectionClosed),
+                _ => call.cut_short(ending),
             }
             context.events.push_back(CallEvent::Finished(call));
         }
@@ -250,7 +251,7 @@ fn ask(
         && let Some(mut call) = context.mcp.take(&(carrier, id))
     {
         call.end = now;
-        context::cut_short(&mut call, Ending::Cancelled);
+        call.cut_short(Ending::Cancelled);
         context.events.push_back(CallEvent::Finished(call));
     }
     if method != "tools/call" {
@@ -275,7 +276,8 @@ fn ask(
     );
 
     let mut clues = origin.clues.clone();
-    clues.traceparent = headers::traceparent(&meta.get("traceparent").str().decode()).or(clues.traceparent);
+    clues.traceparent =
+        SpanContext::from_traceparent(&meta.get("traceparent").str().decode()).or(clues.traceparent);
     let arguments = tool.arguments.take();
     let kind = CallKind::Mcp(McpCall { tool, request_id: key.1.clone(), ..McpCall::default() });
     let mut call = context.call(origin, clues, kind, now);

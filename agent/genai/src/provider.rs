@@ -1,8 +1,6 @@
 //! Servers, and the providers that run them.
 
 use overhear_model::call::Server;
-use overhear_model::chunk::Transport;
-use overhear_model::http::{Request, Side};
 
 /// A domain, with all under it, and its provider. The first match wins.
 const DOMAINS: &[(&str, &str)] = &[
@@ -42,27 +40,6 @@ const DOMAINS: &[(&str, &str)] = &[
     ("githubcopilot.com", "github_copilot"),
     ("ollama.com", "ollama"),
 ];
-
-const MAX_HOST: usize = 253;
-
-/// The server that a request names, or else the one that it reached.
-pub fn server(request: &Request<'_>) -> Option<Server> {
-    let addresses = request.connection.addresses;
-    let Some(authority) = request.authority else {
-        let address =
-            addresses.map(|ends| if request.side == Side::Client { ends.remote } else { ends.local })?;
-        return Some(Server { address: address.ip().to_string(), port: Some(address.port()) });
-    };
-    let authority = authority.rsplit('@').next()?.trim();
-    let (host, port) = match authority.rsplit_once(':') {
-        Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
-        _ => (authority, Some(if request.connection.transport == Transport::Tls { 443 } else { 80 })),
-    };
-    let host = host.trim_matches(['[', ']', '.']);
-    let valid = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte));
-    (valid && (1..=MAX_HOST).contains(&host.len()))
-        .then(|| Server { address: host.to_ascii_lowercase(), port })
-}
 
 /// The operator's name for the server's provider. A rule with a port comes before one without.
 pub fn configured<'a>(rules: &'a [(String, String)], server: &Server) -> Option<&'a str> {

@@ -59,7 +59,7 @@ pub fn arguments_text(arguments: Json<'_>) -> Cow<'_, str> {
     }
 }
 
-/// The unsealed hash of arguments. `texts` gets the strings among them.
+/// The unsealed hash of arguments. `texts` gets the strings and whole numbers among them.
 pub fn hash_arguments(digest: &Digest, arguments: &str, texts: Option<&mut Vec<Text>>) -> Hash {
     if arguments.trim().is_empty() {
         return digest.empty_object();
@@ -156,7 +156,7 @@ fn collect_texts(value: Json<'_>, texts: &mut Vec<Text>) {
         return;
     }
     match value.str().raw() {
-        [] => {}
+        [] => texts.extend(value.i64().map(|number| Text(number.to_string()))),
         raw if raw.len() > 2 * END => {
             let head = Str::new(&raw[..END]).decode();
             let head = head.rsplit_once(char::is_whitespace).map_or(&*head, |(whole_words, _)| whole_words);

@@ -7,12 +7,12 @@ use crate::chunk::Connection;
 use crate::content::{Content, EscapedText, Text};
 use crate::estimate::{Estimate, RequestBytes};
 use crate::hash::Hash;
-use crate::http::{Incomplete, Side};
+use crate::http::{Ending, Incomplete, Side};
 use crate::leaf::{Leaf, Trail};
 pub use crate::money::Cost;
 use crate::money::Terms;
 pub use crate::operation::Operation;
-use crate::process::{Agent, ProcessId};
+use crate::process::{Agent, Birth};
 use crate::span::SpanContext;
 use crate::time::Time;
 
@@ -31,7 +31,7 @@ pub enum CallEvent {
 /// A process that serves requests may be working for any of them, and not for its open tool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Serving {
-    pub process: ProcessId,
+    pub process: Birth,
     /// How many requests it is serving now.
     pub open: u32,
     /// When the latest of all its requests began.
@@ -92,6 +92,17 @@ impl Call {
 
     pub fn mcp(&self) -> Option<&McpCall> {
         if let CallKind::Mcp(mcp) = &self.kind { Some(mcp) } else { None }
+    }
+
+    /// Marks a call that ended before its answer did.
+    pub fn cut_short(&mut self, ending: Ending) {
+        let error = match ending {
+            Ending::Complete => return,
+            Ending::Unknown(cause) => return self.incomplete = self.incomplete.or(Some(cause)),
+            Ending::Cancelled => "cancelled",
+            Ending::ConnectionClosed => "connection_closed",
+        };
+        self.error.get_or_insert_with(|| error.to_owned());
     }
 }
 
@@ -183,7 +194,7 @@ pub struct ToolCall {
     pub name: String,
     /// Of the arguments as a JSON value: spacing, escapes and key order don't matter.
     pub arguments_hash: Option<Hash>,
-    /// The strings among the arguments, bounded. They are evidence for joins, and no span carries them.
+    /// The strings and whole numbers among the arguments, bounded. They are evidence for joins, and no span carries them.
     pub argument_texts: Vec<Text>,
     /// The model wrote it in its text, not through the API.
     pub in_text: bool,

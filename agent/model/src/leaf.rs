@@ -18,6 +18,9 @@ pub mod names {
     /// In bytes.
     pub const PEAK_MEMORY: &str = "overhear.process.peak_memory";
 
+    /// It was still under way when its run ended, so its span ends there and has no outcome.
+    pub const UNFINISHED: &str = "overhear.unfinished";
+
     pub const SERVER_ADDRESS: &str = "server.address";
     pub const SERVER_PORT: &str = "server.port";
     pub const METHOD: &str = "http.request.method";
@@ -140,8 +143,8 @@ impl LeafKind {
 impl Trail {
     pub const MAX_TEXT: usize = 16 << 10;
     pub const MAX_VECTORS: usize = 16;
-    const MAX_DOCUMENTS: usize = 32;
-    const MAX_DOCUMENT: usize = 512;
+    pub const MAX_DOCUMENTS: usize = 32;
+    pub const MAX_DOCUMENT: usize = 512;
 
     /// Adds a line to `text`, or as much of it as fits.
     pub fn add_text(&mut self, text: &str) {
@@ -191,6 +194,12 @@ impl From<u64> for Value {
 impl From<u16> for Value {
     fn from(value: u16) -> Self {
         Self::Integer(value.into())
+    }
+}
+
+impl From<bool> for Value {
+    fn from(value: bool) -> Self {
+        Self::Flag(value)
     }
 }
 

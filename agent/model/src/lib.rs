@@ -14,6 +14,7 @@ pub mod content;
 pub mod early;
 pub mod estimate;
 pub mod hash;
+mod head;
 pub mod health;
 pub mod http;
 pub mod ignored;

@@ -9,6 +9,7 @@ crate::reasons! {
         Argument = "argument": "It contains a distinctive argument of an open tool.",
         Ancestor = "ancestor": "A process that the tool started, or the tool's MCP server, did it.",
         SoleTool = "sole_tool": "Its process had only this tool open, and served no other request.",
+        SoleRun = "sole_run": "All the tools that its process had open are of this run, and it fits none of them best.",
         Data = "data": "It searches with the vector of an embedding, or its prompt has what a search found.",
         Header = "header": "Its headers name the parent agent.",
         Answer = "answer": "Its prompt contains an earlier answer, or it got the answer that a gateway passed on.",

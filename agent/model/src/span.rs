@@ -157,6 +157,8 @@ pub struct RunSpan {
     pub unpriced_calls: u64,
     /// Billed-looking calls of APIs that are not read. They are among `unmetered_calls`.
     pub unread_calls: Option<u64>,
+    /// Of the leaves that hang directly under it.
+    pub effects: Vec<EffectTotals>,
     /// Without sub-agents.
     pub own: Totals,
     /// With sub-agents.

@@ -81,9 +81,9 @@ fn the_strings_and_quotations_among_arguments_are_kept_and_of_a_long_one_its_end
     let asked =
         post(CHAT, ask("m")).answer(json!({"choices": [{"message": {"tool_calls": calls}}]})).inference();
     let texts: Vec<_> = asked.tool_calls[0].argument_texts.iter().map(|text| &*text.0).collect();
-    assert_eq!((texts[0], texts[2], texts.len()), ("Zürich", "what is the time", 5));
+    assert_eq!((texts[0], texts[1], texts[3], texts.len()), ("Zürich", "1", "what is the time", 6));
     assert!(
-        texts[3..].iter().all(|end| end.len() < 1000 && end.split_whitespace().all(|word| word == "word"))
+        texts[4..].iter().all(|end| end.len() < 1000 && end.split_whitespace().all(|word| word == "word"))
     );
 }
 
