@@ -50,6 +50,9 @@ pub struct RunFlags {
     /// The longest that a failed call waits for its retry, Retry-After included
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "2m")]
     max_retry_wait: Duration,
+    /// Leave out the processes, requests and queries inside tools
+    #[arg(long)]
+    pub no_effects: bool,
 }
 
 impl From<LimitFlags> for Limits {
@@ -60,9 +63,24 @@ impl From<LimitFlags> for Limits {
 
 impl From<RunFlags> for overhear_runs::Settings {
     fn from(flags: RunFlags) -> Self {
-        let RunFlags { agent_name, agent_version, run_timeout, run_grace, retry_wait, max_retry_wait } =
-            flags;
-        Self { agent_name, agent_version, run_timeout, run_grace, retry_wait, max_retry_wait }
+        let RunFlags {
+            agent_name,
+            agent_version,
+            run_timeout,
+            run_grace,
+            retry_wait,
+            max_retry_wait,
+            no_effects,
+        } = flags;
+        Self {
+            agent_name,
+            agent_version,
+            run_timeout,
+            run_grace,
+            retry_wait,
+            max_retry_wait,
+            effects: !no_effects,
+        }
     }
 }
 

@@ -63,16 +63,13 @@ pub struct Settings {
     prices: Option<PathBuf>,
     #[command(flatten)]
     runs: RunFlags,
-    /// Leave out the processes, requests and queries inside tools
-    #[arg(long, help_heading = "Runs")]
-    no_effects: bool,
     #[command(flatten)]
     pub limits: LimitFlags,
 }
 
 impl Settings {
     pub fn wants_effects(&self) -> bool {
-        !self.no_effects
+        !self.runs.no_effects
     }
 
     /// Under sudo, becomes the user who ran it, unless a file is to go where only root can write.

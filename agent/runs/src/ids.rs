@@ -36,6 +36,7 @@ ids! {
     ToolId,
     /// Of a finished call that [`Sessions`](crate::sessions::Sessions) remembers.
     RecordId,
+    RetrievalId,
 }
 
 impl Id for CallId {

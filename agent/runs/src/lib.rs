@@ -7,11 +7,13 @@
 //! | `calls`, `mcp`, `leaves` | Follow what is in flight. `pairing` finds the views of one call among them. |
 //! | `matcher` | Says where a request belongs, and on what evidence. It changes nothing. |
 //! | `tree` | Applies that to the runs and tools in `open`, and ends them. |
+//! | `effects` | The processes, requests and queries inside tools, and what each tool keeps of them. |
 //! | `tenants`, `history`, `text`, `sessions` | The kinds of evidence, which `index` files. |
 
 #![forbid(unsafe_code)]
 
 mod calls;
+mod effects;
 mod history;
 mod ids;
 mod index;
@@ -29,6 +31,7 @@ mod tree;
 
 use std::sync::Arc;
 
+use overhear_model::activity::Activity;
 use overhear_model::call::{CallEvent, CallKind};
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
@@ -90,13 +93,15 @@ impl Runs {
             CallEvent::Finished(call) => match &call.kind {
                 CallKind::Model(inference) => {
                     let early = self.mcp.started_early(&inference.tool_calls, call.start);
+                    let process = call.connection.process.id;
                     self.calls.finished(call, tree);
                     self.mcp.claim_again(&early, tree);
+                    tree.response_ended(process);
                 }
                 CallKind::Mcp(_) => self.mcp.finished(call, tree),
                 CallKind::Leaf(_) => self.leaves.finished(call, tree),
             },
-            CallEvent::Serving(_) => {}
+            CallEvent::Serving(serving) => return tree.surroundings().note_serving(serving),
             CallEvent::Withdrawn(id) => {
                 self.calls.withdrawn(id, tree);
                 self.mcp.withdrawn(id, tree);
@@ -106,7 +111,10 @@ impl Runs {
         tree.evict();
     }
 
-    pub fn activity(&mut self, _activity: overhear_model::activity::Activity<'_>) {}
+    pub fn activity(&mut self, activity: Activity<'_>) {
+        self.tree.activity(activity);
+        self.tree.evict();
+    }
 
     /// Must follow the events of that process's calls.
     pub fn process_exit(&mut self, process: ProcessId, time: Time) {

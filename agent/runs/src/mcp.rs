@@ -11,6 +11,7 @@ use overhear_model::memory::{Budget, Charge, HeapSize, hash_entry};
 use overhear_model::span::{Mcp, Pending, PendingKind, Role, Span, SpanKind, ToolSpan};
 use overhear_model::time::Time;
 
+use crate::effects::McpWork;
 use crate::index::{Index, Key};
 use crate::matcher::Claim;
 use crate::pairing::{Message, Paired, Pairing};
@@ -37,6 +38,10 @@ struct Watched {
     call: Box<Call>,
     /// `None` for a further view of a call, which gets no span.
     claim: Option<Claim>,
+    /// The view that has the claim, which may be this one.
+    claimant: CallId,
+    /// For that view: those of the servers that carry the call out.
+    served_by: Vec<CallId>,
     finished: bool,
     charge: Charge,
 }
@@ -80,7 +85,7 @@ impl McpCalls {
 
     /// The server asked for input, or made a task of the call.
     pub fn withdrawn(&mut self, id: CallId, tree: &mut Tree) {
-        if let Some(Watched { claim: Some(Claim::Tool(tool, _)), .. }) = self.take(id) {
+        if let Some(Watched { claim: Some(Claim::Tool(tool, _)), .. }) = self.take(id, tree) {
             tree.end_mcp_call(tool, None);
         }
     }
@@ -146,7 +151,27 @@ impl McpCalls {
             self.claim_again_as(server, Some(&call), tree);
         }
         let charge = Charge::forced(bytes(&call), &self.budget);
-        self.calls.insert(call.id, Watched { call, claim, finished: false, charge });
+        let other = outer.map(|outer| outer.id).or(inner).and_then(|id| self.calls.get(&id));
+        let (id, is_served) = (call.id, call.side == Side::Server);
+        let claimant = other.map_or(id, |other| other.claimant);
+        self.calls
+            .insert(id, Watched { call, claim, claimant, served_by: Vec::new(), finished: false, charge });
+        if is_served {
+            self.calls.entry(claimant).and_modify(|watched| watched.served_by.push(id));
+            self.name_servers_tool(claimant, tree);
+        }
+    }
+
+    /// Says for which tool the servers of a call are at work, so that what they do hangs under it.
+    fn name_servers_tool(&self, claimant: CallId, tree: &mut Tree) {
+        let Some(watched) = self.calls.get(&claimant) else { return };
+        let tool = if let Some(Claim::Tool(tool, _)) = watched.claim { Some(tool) } else { None };
+        for Watched { call, .. } in watched.served_by.iter().filter_map(|id| self.calls.get(id)) {
+            if let Some(&server) = call.connection.process.lineage.first() {
+                tree.surroundings()
+                    .begin_mcp_work(server, McpWork { call: call.id, start: call.start, tool });
+            }
+        }
     }
 
     /// Lets a call that no tool has claimed try again, itself or through its client's `view`.
@@ -157,8 +182,10 @@ impl McpCalls {
         };
         watched.claim = Some(tree.claim(view.unwrap_or(&watched.call)));
         if watched.claim != Some(Claim::None) {
+            let is_finished = watched.finished;
             self.unclaimed.remove(id);
-            if watched.finished {
+            self.name_servers_tool(id, tree);
+            if is_finished {
                 self.settle(id, tree);
             }
         }
@@ -172,8 +199,13 @@ impl McpCalls {
         }
     }
 
-    fn take(&mut self, id: CallId) -> Option<Watched> {
+    fn take(&mut self, id: CallId, tree: &mut Tree) -> Option<Watched> {
         let watched = self.calls.remove(&id)?;
+        if let (Side::Server, Some(&server)) =
+            (watched.call.side, watched.call.connection.process.lineage.first())
+        {
+            tree.surroundings().end_mcp_work(server, id);
+        }
         self.pairing.remove(id);
         self.unclaimed.remove(id);
         self.deadlines.remove(&(watched.call.end + EARLY_START_WAIT, id));
@@ -181,7 +213,7 @@ impl McpCalls {
     }
 
     fn settle(&mut self, id: CallId, tree: &mut Tree) {
-        let Some(Watched { call, claim: Some(claim), finished, .. }) = self.take(id) else { return };
+        let Some(Watched { call, claim: Some(claim), finished, .. }) = self.take(id, tree) else { return };
         if let Claim::Tool(tool, _) = claim {
             return tree.end_mcp_call(tool, finished.then_some(&call));
         }

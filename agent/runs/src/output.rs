@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use overhear_model::call::{Call, ToolCall};
 use overhear_model::health::Health;
+use overhear_model::leaf::LeafKind;
 use overhear_model::link::{Evidence, Unjoined};
 use overhear_model::process::{Agent, Process};
 use overhear_model::span::{Role, Span, SpanContext, SpanId, SpanKind, TraceId};
@@ -45,6 +46,15 @@ impl Origin {
 
     pub fn under(parent: SpanContext, link: Option<SpanContext>) -> Self {
         Self { trace: parent.trace, parent: Some(parent.span), root: false, link }
+    }
+
+    pub fn of(span: &Span) -> Self {
+        Self {
+            trace: span.context.trace,
+            parent: span.parent,
+            root: span.root,
+            link: span.links.first().copied(),
+        }
     }
 
     /// A span here, with no agent, session or error.
@@ -143,6 +153,10 @@ impl Output {
 
     pub fn note_unjoined(&self, reason: Unjoined, call: &Call) {
         self.health.unjoined.note(reason, format_args!("a call {}", call.connection));
+    }
+
+    pub fn note_unjoined_leaf(&self, reason: Unjoined, kind: LeafKind) {
+        self.health.unjoined.note(reason, format_args!("a {}", kind.as_str()));
     }
 
     pub fn note_eviction(&self) {

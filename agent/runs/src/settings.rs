@@ -15,6 +15,8 @@ pub struct Settings {
     pub retry_wait: Duration,
     /// The longest that a failed call waits for its retry, `Retry-After` included.
     pub max_retry_wait: Duration,
+    /// Whether processes, requests and queries are reported, those that a process serves among them.
+    pub effects: bool,
 }
 
 impl Default for Settings {
@@ -26,6 +28,7 @@ impl Default for Settings {
             run_grace: Duration::from_secs(30),
             retry_wait: Duration::from_secs(30),
             max_retry_wait: Duration::from_secs(120),
+            effects: true,
         }
     }
 }

@@ -35,6 +35,7 @@ pub struct Scope {
     /// Those that have made calls, the nearest first.
     pub ancestors: Vec<Owner>,
     descendants: Vec<Owner>,
+    is_contained: bool,
 }
 
 /// The processes that have made calls lately.
@@ -87,7 +88,9 @@ fn program(process: &Process) -> Key {
 impl Scope {
     /// Of a call's process and tenant, without relatives.
     pub fn of(call: &Call) -> Self {
-        Self { owner: Owner::of(call), ..Self::default() }
+        let process = &call.connection.process;
+        let is_contained = process.pod_uid.is_some() || process.container_id.is_some();
+        Self { owner: Owner::of(call), is_contained, ..Self::default() }
     }
 
     /// The ancestors and descendants that are other services.
@@ -110,17 +113,30 @@ impl Families {
 
     /// Also notes the call's process, for its relatives to find.
     pub fn scope(&mut self, call: &Call) -> Scope {
-        let (process, scope) = (&call.connection.process, Scope::of(call));
-        let Some((&own, ancestors)) = process.lineage.split_first() else { return scope };
-        let is_contained = process.pod_uid.is_some() || process.container_id.is_some();
-        self.admit(own, ancestors, scope.owner, is_contained);
-        let is_kin = |member: &&Member| {
-            member.owner.tenant == scope.owner.tenant || !is_contained && !member.is_contained
-        };
-        let owner = |birth: &Birth| self.members.get(birth).filter(is_kin).map(|member| member.owner);
+        let scope = self.scope_of_bystander(call);
+        if let Some((&own, ancestors)) = call.connection.process.lineage.split_first() {
+            self.admit(own, ancestors, scope.owner, scope.is_contained);
+        }
+        scope
+    }
+
+    /// For a call that does not make its process an agent.
+    pub fn scope_of_bystander(&self, call: &Call) -> Scope {
+        let scope = Scope::of(call);
+        let Some((&own, ancestors)) = call.connection.process.lineage.split_first() else { return scope };
+        let owner = |birth: &Birth| self.owner_of_kin(*birth, Some(&scope));
         let below = self.descent.range((own, 0, own)..(own, u64::MAX, own)).rev().take(MAX_DESCENDANTS);
         let descendants = below.filter_map(|(_, _, birth)| owner(birth)).collect();
         Scope { ancestors: ancestors.iter().filter_map(owner).collect(), descendants, ..scope }
+    }
+
+    /// Of a process that has made calls, unless a container's wall stands between it and `scope`.
+    pub fn owner_of_kin(&self, process: Birth, scope: Option<&Scope>) -> Option<Owner> {
+        let member = self.members.get(&process)?;
+        let is_kin = |scope: &Scope| {
+            member.owner.tenant == scope.owner.tenant || !scope.is_contained && !member.is_contained
+        };
+        scope.is_none_or(is_kin).then_some(member.owner)
     }
 
     fn admit(&mut self, birth: Birth, ancestors: &[Birth], owner: Owner, is_contained: bool) {

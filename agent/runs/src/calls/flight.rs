@@ -199,7 +199,10 @@ impl Flight {
         let span = origin.span(self.id, self.start, end, connection.process.clone(), kind);
         let span = Span { agent, role, error, evidence: within.and_then(|within| within.evidence), ..span };
         match self.standing {
-            Standing::Outermost(place) => tree.finish(place, span, &clues),
+            Standing::Outermost(mut place) => {
+                place.is_named = below.is_named;
+                tree.finish(place, span, &clues);
+            }
             Standing::Within(_) | Standing::Undecided(_) => tree.output.push(span),
         }
     }

@@ -2,9 +2,13 @@
 //!
 //! Everything here is a pure function of a request and of what is open. It reads no clock, since time alone
 //! joins nothing. The rules are tried from the strongest evidence down: the results of tool calls (`results`),
-//! results given as text (`observations`), then a tool's argument or a header (`parent`).
+//! results given as text (`observations`), then a tool's argument or a header (`parent`), then what a search
+//! found (`data`). Processes, requests and queries have rules of their own (`effect`, `cue`).
 
 mod claim;
+mod cue;
+mod data;
+mod effect;
 mod observations;
 mod parent;
 mod request;
@@ -14,6 +18,8 @@ use overhear_model::call::ToolOutcome;
 use overhear_model::link::{Evidence, Unjoined};
 
 pub use self::claim::{Claim, claim};
+pub use self::data::{Uptake, by_documents, by_vector};
+pub use self::effect::{Location, World, locate};
 pub use self::parent::enclosing;
 pub use self::request::Request;
 use crate::ids::{RunId, ToolId};
@@ -70,7 +76,9 @@ struct Continued {
 }
 
 /// For a call in which a model writes an answer. See [`enclosing`] for the others.
-pub fn find(request: &Request, open: &Open) -> Match {
+///
+/// `searcher` is the open tool in which its prompt's documents were found.
+pub fn find(request: &Request, searcher: Option<Parent>, open: &Open) -> Match {
     let continued = results::continued(request, open).or_else(|| observations::continued(request, open));
     if let Some(Continued { run, evidence, mut answers }) = continued
         && !is_fork_of(run, request, open)
@@ -82,21 +90,22 @@ pub fn find(request: &Request, open: &Open) -> Match {
     let earlier =
         open.sessions.find(&request.history, request.clues.previous_response.as_deref(), request.scope);
     let is_late = is_late(request, earlier.is_some());
-    let link = start(request, earlier.as_ref(), open);
+    let link = start(request, earlier.as_ref(), searcher, open);
     // A fork's results are stand-ins for its parent's.
     let is_late = is_late && !matches!(link, Link::Inside(..) if request.parent_agent().is_some());
     Match { link, answers: Vec::new(), earlier, is_late }
 }
 
 /// Links a request that answers no open tool.
-fn start(request: &Request, earlier: Option<&Earlier>, open: &Open) -> Link {
+fn start(request: &Request, earlier: Option<&Earlier>, searcher: Option<Parent>, open: &Open) -> Link {
     let earlier_run = earlier.and_then(|earlier| {
         earlier.run.filter(|&id| open.run(id).is_some_and(|run| run.record == Some(earlier.record)))
     });
     if let Some(run) = earlier_run.filter(|&run| open.is_resumable(run)) {
         return Link::Step(run, Evidence::History);
     }
-    let refusal = match enclosing(request, open) {
+    let by_data = |refusal| searcher.map(|parent| (parent, Evidence::Data)).ok_or(refusal);
+    let refusal = match enclosing(request, open).or_else(by_data) {
         Ok((parent, evidence)) => {
             let who = request.who();
             let mut sub_agents =

@@ -57,9 +57,7 @@ fn by_argument(request: &Request, open: &Open) -> Result<Parent, Option<Unjoined
     {
         return Err(Some(doubt));
     }
-    let mut places = candidates.iter().map(Candidate::place);
-    let common = places.next().and_then(|first| places.try_fold(first, |a, b| common_ancestor(a, b, open)));
-    common.ok_or(Some(Unjoined::Ambiguous))
+    nearest_common(candidates.iter().map(Candidate::place), open).ok_or(Some(Unjoined::Ambiguous))
 }
 
 /// The tools of the tenant whose arguments the prompt contains. If some have all that were found, only those.
@@ -125,6 +123,12 @@ fn doubt(candidate: &Candidate, request: &Request, open: &Open) -> Option<Unjoin
     (!is_enough).then_some(if made_up.is_empty() { Unjoined::CommonText } else { Unjoined::Ambiguous })
 }
 
+/// The innermost place that holds all of these.
+pub fn nearest_common(mut places: impl Iterator<Item = Parent>, open: &Open) -> Option<Parent> {
+    let first = places.next()?;
+    places.try_fold(first, |a, b| common_ancestor(a, b, open))
+}
+
 fn common_ancestor(a: Parent, b: Parent, open: &Open) -> Option<Parent> {
     open.ancestry(a).find_map(|a| {
         let b = open.ancestry(b).find(|b| b.run == a.run)?;
@@ -155,6 +159,6 @@ fn by_header(request: &Request, open: &Open) -> Option<Parent> {
 
 impl Candidate<'_> {
     fn place(&self) -> Parent {
-        Parent { run: self.tool.run(), tool: Some(self.id) }
+        self.tool.place(self.id)
     }
 }

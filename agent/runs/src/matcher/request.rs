@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use overhear_model::call::{Call, Clues, Inference, Wording};
+use overhear_model::call::{Call, Clues, Inference, Operation, Wording};
 use overhear_model::hash::Hash;
 
 use crate::history::History;
@@ -35,6 +35,10 @@ impl<'a> Request<'a> {
 
     pub fn wording(&self) -> Option<&'a Wording> {
         self.clues.wording.as_deref()
+    }
+
+    pub fn is_reranking(&self) -> bool {
+        self.call.inference().is_some_and(|inference| inference.operation == Operation::Rerank)
     }
 
     /// What the user has said since the model's last turn.

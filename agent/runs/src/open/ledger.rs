@@ -24,6 +24,8 @@ pub struct Ledger {
     /// How often each tool was called with the same arguments.
     repeats: HashMap<Key, u32>,
     streaks: Vec<Streak>,
+    /// Calls that counted as unplaced, and got a place in it later.
+    placed: u64,
 }
 
 /// The steps in a row in which one tool gave one result.
@@ -42,6 +44,7 @@ impl Ledger {
             has_total: false,
             repeats: HashMap::default(),
             streaks: Vec::new(),
+            placed: 0,
         }
     }
 
@@ -86,18 +89,29 @@ impl Ledger {
         }
     }
 
+    /// Adds a call that looked billed but could not be read, which leaves no total known.
+    pub fn count_unread_call(&mut self) {
+        self.counts.unmetered_calls += 1;
+        *self.counts.unread_calls.get_or_insert(0) += 1;
+        add(&mut self.counts.total, &mut self.has_total, Totals::default());
+    }
+
     pub fn count_sub_agent(&mut self, other: &Self) {
         if other.has_total {
             add(&mut self.counts.total, &mut self.has_total, other.counts.total);
         }
         self.counts.joined_late |= other.counts.joined_late;
-        self.count_unplaced(other.counts.unplaced_calls.unwrap_or_default());
+        self.count_unplaced(other.unplaced_calls().unwrap_or_default());
     }
 
     pub fn count_unplaced(&mut self, calls: u64) {
         if calls > 0 {
             *self.counts.unplaced_calls.get_or_insert(0) += calls;
         }
+    }
+
+    pub fn count_placed(&mut self, calls: u64) {
+        self.placed += calls;
     }
 
     /// Adds a tool that got a span, and tells the span how often its `result` has come.
@@ -124,7 +138,14 @@ impl Ledger {
             cost_usd: totals.cost_usd.map(|usd| (usd * 1e12).round() / 1e12),
             ..totals
         };
-        RunSpan { end, own: round(self.counts.own), total: round(self.counts.total), ..self.counts.clone() }
+        let nothing = Totals { input_tokens: Some(0), output_tokens: Some(0), cost_usd: Some(0.0) };
+        let own = if self.has_no_calls() && self.has_total { nothing } else { round(self.counts.own) };
+        let (total, unplaced_calls) = (round(self.counts.total), self.unplaced_calls());
+        RunSpan { end, own, total, unplaced_calls, ..self.counts.clone() }
+    }
+
+    fn unplaced_calls(&self) -> Option<u64> {
+        self.counts.unplaced_calls?.checked_sub(self.placed).filter(|&calls| calls > 0)
     }
 
     fn count_tool_call(&mut self, call: &ToolCall) {

@@ -7,6 +7,7 @@
 //! - The indexes name only what is here.
 
 mod ledger;
+mod retrievals;
 mod run;
 mod strays;
 mod tool;
@@ -16,8 +17,10 @@ use overhear_model::hash::Hash;
 use overhear_model::memory::Budget;
 use overhear_model::process::ProcessId;
 use overhear_model::span::RunEnd;
+use overhear_model::time::Time;
 
 pub use self::ledger::Ledger;
+pub use self::retrievals::{Held, Retrieval, Retrievals, opening};
 pub use self::run::{Heading, Identity, Parent, Persona, Phase, Run};
 pub use self::strays::Strays;
 pub use self::tool::{Argument, Closing, Sign, Tool};
@@ -39,6 +42,8 @@ pub struct Open {
     /// Tools by `Sign`.
     signs: Index<ToolId>,
     arguments: Phrases,
+    cues: Phrases,
+    pub retrievals: Retrievals,
     pub sessions: Sessions,
     pub heard: Heard,
     budget: Budget,
@@ -63,6 +68,8 @@ impl Open {
             holders: Index::new(budget),
             signs: Index::new(budget),
             arguments: Phrases::default(),
+            cues: Phrases::default(),
+            retrievals: Retrievals::new(budget.part(budget.limit() / 8)),
             sessions: Sessions::new(budget.part(budget.limit() / 4)),
             heard: Heard::new(&budget.part(budget.limit() / 64)),
             budget: budget.clone(),
@@ -91,6 +98,20 @@ impl Open {
 
     pub fn arguments(&self) -> &Phrases {
         &self.arguments
+    }
+
+    pub fn cues(&self) -> &Phrases {
+        &self.cues
+    }
+
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty()
+    }
+
+    /// Whether more can be put there.
+    pub fn is_open(&self, place: Parent) -> bool {
+        self.run(place.run).is_some_and(|run| !run.is_closed())
+            && place.tool.is_none_or(|id| self.tool(id).is_some())
     }
 
     /// A run's open tools, in the order asked.
@@ -162,6 +183,7 @@ impl Open {
         let listed = self.change_run(tool.run(), |run| run.add_tool(id));
         debug_assert!(listed.is_some(), "a tool's run is open");
         tool.arguments().iter().for_each(|argument| self.arguments.insert(argument.phrase));
+        tool.sought_cues().for_each(|phrase| self.cues.insert(phrase));
         self.signs.set(id, tool.owner(), tool.signs().map(Key::of));
         tool.recharge(&self.budget);
         self.tools.insert(id, Box::new(tool));
@@ -176,10 +198,16 @@ impl Open {
         Some(result)
     }
 
+    /// Notes that something in a tool went on until `time`. It costs less than `change_tool`.
+    pub fn note_tool_activity(&mut self, id: ToolId, time: Time) {
+        self.tools.entry(id).and_modify(|tool| tool.release(time));
+    }
+
     pub fn take_tool(&mut self, id: ToolId) -> Option<Box<Tool>> {
         let tool = self.tools.remove(&id)?;
         self.signs.remove(id);
         tool.arguments().iter().for_each(|argument| self.arguments.remove(argument.phrase));
+        tool.sought_cues().for_each(|phrase| self.cues.remove(phrase));
         self.change_run(tool.run(), |run| run.remove_tool(id));
         Some(tool)
     }
@@ -192,5 +220,7 @@ impl Open {
             && self.holders.is_empty()
             && self.signs.is_empty()
             && self.arguments.is_empty()
+            && self.cues.is_empty()
+            && self.retrievals.is_empty()
     }
 }

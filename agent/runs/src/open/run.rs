@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use overhear_model::call::Inference;
 use overhear_model::hash::Hash;
+use overhear_model::leaf::EffectTotals;
 use overhear_model::link::Evidence;
 use overhear_model::memory::{Budget, Charge, HeapSize, allocation, hash_entry, tree_entry};
 use overhear_model::process::{Agent, Process};
-use overhear_model::span::{Role, RunEnd, Span, SpanContext, SpanId, SpanKind};
+use overhear_model::span::{Role, RunEnd, RunSpan, Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
 use super::{Ledger, Strays};
@@ -64,7 +65,7 @@ pub struct Heading {
 }
 
 /// What tells a run from others, as its first request shows it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Identity {
     pub persona: Persona,
     pub template: Template,
@@ -75,7 +76,7 @@ pub struct Identity {
 }
 
 /// An agent's exact instructions and tools.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Persona {
     system: Key,
     tools: Key,
@@ -94,7 +95,7 @@ pub enum Phase {
 }
 
 /// A place inside a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Parent {
     pub run: RunId,
     /// `None` is directly under the run.
@@ -139,6 +140,11 @@ impl Run {
             deadline: None,
             charge: Charge::default(),
         }
+    }
+
+    /// For a run that has no step to take the agent from.
+    pub fn by_agent(self, agent: Agent) -> Self {
+        Self { agent, ..self }
     }
 
     pub fn heading(&self) -> &Heading {
@@ -252,6 +258,11 @@ impl Run {
         }
     }
 
+    /// Stretches it back over something that came before its first step.
+    pub fn begin_by(&mut self, time: Time) {
+        self.heading.start = self.heading.start.min(time);
+    }
+
     /// Makes it wait for one more child.
     pub fn adopt(&mut self) {
         self.children += 1;
@@ -271,11 +282,17 @@ impl Run {
         self.label(span)
     }
 
+    /// Gives a span inside it the run's agent, session and role.
+    pub fn label(&self, span: Span) -> Span {
+        let session = Some(self.heading.session.to_string());
+        Span { agent: self.agent.clone(), session, role: self.role, ..span }
+    }
+
     /// `None` if nothing in it got a span.
-    pub fn into_span(self) -> Option<Span> {
+    pub fn into_span(self, effects: Vec<EffectTotals>) -> Option<Span> {
         let Phase::Closed(end) = self.phase else { return None };
         let Heading { id, origin, evidence, start, ref sources, ref process, .. } = self.heading;
-        let kind = SpanKind::Run(Box::new(self.ledger.summary(end)));
+        let kind = SpanKind::Run(Box::new(RunSpan { effects, ..self.ledger.summary(end) }));
         let mut span = self.label(origin.span(id, start, self.last, process.clone(), kind));
         span.links.extend(sources);
         self.is_named.then_some(Span { error: self.error, evidence, ..span })
@@ -300,10 +317,5 @@ impl Run {
         let owned = self.agent.heap_size() + self.error.heap_size() + self.stem.heap_size();
         let bytes = entries + blocks.map(allocation).iter().sum::<usize>() + lists + owned;
         self.charge.force(bytes + self.ledger.heap_size(), budget);
-    }
-
-    fn label(&self, span: Span) -> Span {
-        let session = Some(self.heading.session.to_string());
-        Span { agent: self.agent.clone(), session, role: self.role, ..span }
     }
 }

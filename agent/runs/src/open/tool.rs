@@ -12,12 +12,12 @@ use overhear_model::process::Process;
 use overhear_model::span::{Mcp, Pending, PendingKind, Span, SpanContext, SpanId, SpanKind, ToolSpan};
 use overhear_model::time::Time;
 
-use super::Run;
+use super::{Parent, Run};
 use crate::ids::{RunId, ToolId};
 use crate::index::Key;
 use crate::output::Origin;
 use crate::tenants::Owner;
-use crate::text::{Heard, Phrase, Phrases, Strength, Template, Words};
+use crate::text::{Cue, Heard, Phrase, Phrases, Strength, Template, Words};
 
 /// How many of a call's strings a sub-agent can be found by, the longest first.
 const MAX_ARGUMENTS: usize = 8;
@@ -35,14 +35,17 @@ pub struct Tool {
     /// Without its texts.
     call: ToolCall,
     purpose: Purpose,
-    /// The model call that asked for it, and when that ended.
+    /// The model call that asked for it, and when that began and ended.
     asker: SpanContext,
+    requested: Time,
     asked: Time,
     process: Arc<Process>,
     owner: Owner,
-    arguments: Vec<Argument>,
+    arguments: Box<[Argument]>,
+    /// What its processes, requests and queries may contain.
+    cues: Box<[Cue]>,
     /// What a text that retells the call will contain.
-    quotes: Vec<Phrase>,
+    quotes: Box<[Phrase]>,
     /// Those that may still go on, each with a key for who it is.
     sub_agents: Vec<(Key, RunId)>,
     /// A span names it as its parent.
@@ -67,6 +70,7 @@ pub enum Sign<'a> {
     Id(&'a str),
     Arguments(Hash),
     Phrase(Phrase),
+    Cue(Phrase),
 }
 
 pub enum Closing {
@@ -112,11 +116,13 @@ impl Tool {
             call: ToolCall { argument_texts: Vec::new(), ..call.clone() },
             purpose,
             asker: asker.context,
+            requested: asker.start,
             asked: asker.end,
             process: asker.process.clone(),
             owner,
-            arguments: Vec::new(),
-            quotes: Vec::new(),
+            arguments: Box::default(),
+            cues: Box::default(),
+            quotes: Box::default(),
             sub_agents: Vec::new(),
             has_children: false,
             last: asker.end,
@@ -127,10 +133,12 @@ impl Tool {
 
     /// Keeps hashes of the call's `texts`. `template` is that of its run.
     pub fn with_evidence(mut self, texts: &[Text], heard: &Heard, template: Template) -> Self {
-        let quotes = texts.iter().take(MAX_QUOTES).map(|Text(text)| Phrase::of(quotable(text)));
+        // A retelling may write a number in another way.
+        let strings = texts.iter().filter(|Text(text)| text.parse::<i64>().is_err());
+        let quotes = strings.take(MAX_QUOTES).map(|Text(text)| Phrase::of(quotable(text)));
         self.quotes = quotes.filter(|quote| quote.len > 0).collect();
         if self.quotes.is_empty() {
-            self.quotes = vec![Phrase::of(&self.call.name)];
+            self.quotes = Box::new([Phrase::of(&self.call.name)]);
         }
         // What goes into an answer is not handed to a sub-agent.
         let is_forced = self.purpose == Purpose::MaybeFinal && !self.call.in_text;
@@ -144,6 +152,7 @@ impl Tool {
                 Argument { phrase: words.phrase(words.all()), strength, is_copied }
             };
             self.arguments = strong.iter().take(MAX_ARGUMENTS).map(argument).collect();
+            self.cues = Cue::all_of(texts);
         }
         self
     }
@@ -170,6 +179,34 @@ impl Tool {
 
     pub fn arguments(&self) -> &[Argument] {
         &self.arguments
+    }
+
+    pub fn cues(&self) -> &[Cue] {
+        &self.cues
+    }
+
+    /// When the response that asks for it ended.
+    pub fn asked(&self) -> Time {
+        self.asked
+    }
+
+    /// `id` must be its own.
+    pub fn place(&self, id: ToolId) -> Parent {
+        Parent { run: self.run, tool: Some(id) }
+    }
+
+    /// Whether something that began at `time` can be its work.
+    pub fn may_act(&self, time: Time) -> bool {
+        let is_over =
+            |observed: &Observed| matches!(observed.phase, McpPhase::Done { end, .. } if end < time);
+        self.purpose != Purpose::Final
+            && self.requested <= time
+            && !self.observed.as_deref().is_some_and(is_over)
+    }
+
+    /// The same, for the work of the agent's own process.
+    pub fn may_act_in_process(&self, time: Time) -> bool {
+        self.may_act(time) && !self.has_mcp_call()
     }
 
     pub fn sub_agents(&self) -> impl Iterator<Item = (Key, RunId)> {
@@ -303,20 +340,28 @@ impl Tool {
     pub(super) fn signs(&self) -> impl Iterator<Item = Sign<'_>> {
         let phrases = self.arguments.iter().map(|argument| Sign::Phrase(argument.phrase));
         phrases
+            .chain(self.cues.iter().filter(|cue| cue.is_indexed()).map(|cue| Sign::Cue(cue.phrase)))
             .chain(self.call.id.as_deref().map(Sign::Id))
             .chain(self.call.arguments_hash.map(Sign::Arguments))
+    }
+
+    /// The cues that are searched for inside texts.
+    pub(super) fn sought_cues(&self) -> impl Iterator<Item = Phrase> {
+        self.cues.iter().filter(|cue| cue.is_indexed() && !cue.is_command).map(|cue| cue.phrase)
     }
 
     pub(super) fn recharge(&mut self, budget: &Budget) {
         let blocks = [
             size_of::<Self>(),
-            self.arguments.capacity() * size_of::<Argument>(),
+            size_of_val(&*self.arguments),
+            size_of_val(&*self.cues),
             self.sub_agents.capacity() * size_of::<(Key, RunId)>(),
             self.observed
                 .as_ref()
                 .map_or(0, |observed| size_of::<Observed>() + observed.mcp.request_id.len()),
         ];
-        let entries = hash_entry::<ToolId, Box<Self>>() + self.arguments.len() * Phrases::ENTRY;
+        let entries = hash_entry::<ToolId, Box<Self>>()
+            + (self.arguments.len() + self.sought_cues().count()) * Phrases::ENTRY;
         let owned = self.call.heap_size() + self.quotes.heap_size();
         self.charge.force(entries + blocks.map(allocation).iter().sum::<usize>() + owned, budget);
     }

@@ -1,11 +1,16 @@
 //! Text as evidence. What outlasts a request is kept as hashes.
 
+mod chatter;
+mod cues;
 mod heard;
 mod observation;
 mod phrases;
+pub mod shell;
 mod stem;
 mod words;
 
+pub use self::chatter::Chatter;
+pub use self::cues::{Cue, Weight};
 pub use self::heard::{Entry, Heard, Template};
 pub use self::observation::{Observation, ends_in_observation, is_from_a_person};
 pub use self::phrases::{Phrases, Strength};

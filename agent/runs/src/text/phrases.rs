@@ -49,7 +49,7 @@ impl Strength {
 }
 
 /// The words of grammar and small talk, which any prompt may have.
-fn is_filler(word: &str) -> bool {
+pub fn is_filler(word: &str) -> bool {
     const FILLERS: &str = "a about afternoon am an and any are as assist at be bye can could day do does evening \
         for from good goodbye have hello help hey hi how i if in is it me morning much my no not of ok okay on or \
         please so test thank thanks that the there this to today very was we what when where which who why will \
@@ -100,6 +100,14 @@ impl Phrases {
         let hits =
             anchored.flat_map(|(start, all)| all.iter().map(move |&(len, _)| start..start + len as usize));
         hits.filter(|hit| hit.end <= words.len()).take(MAX_HITS)
+    }
+
+    /// The same for phrases of one word.
+    pub fn search_single<'a>(&'a self, words: &'a Words) -> impl Iterator<Item = Range<usize>> + 'a {
+        let singles = words.all().map(|at| at..at + 1);
+        singles
+            .filter(|single| self.lengths.contains_key(&words.phrase(single.clone()).anchor))
+            .take(MAX_HITS)
     }
 
     pub fn is_empty(&self) -> bool {

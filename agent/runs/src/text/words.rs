@@ -36,6 +36,17 @@ impl Words {
         words
     }
 
+    /// As `of`, but a long word stays one, so that a short text is never found inside it.
+    pub fn whole(text: &str) -> Self {
+        let mut words = Self { sums: vec![0], line_starts: Vec::new() };
+        let runs = text.split(|character: char| !character.is_alphanumeric());
+        for word in runs.flat_map(|run| run.split_inclusive(|character| character >= FIRST_UNSPACED)) {
+            let letters = word.chars().map(|character| u64::from(character.to_ascii_lowercase()));
+            words.push(letters.fold(0, |hash, letter| (hash.rotate_left(5) ^ letter).wrapping_mul(BASE)));
+        }
+        words
+    }
+
     /// Of at most `bytes` at each end of a text.
     pub fn of_ends(text: &str, bytes: usize) -> Self {
         if text.len() <= 2 * bytes {

@@ -54,12 +54,35 @@ impl Tree {
 
     /// If the call starts a trace, that gets the id `trace`.
     fn begin_in(&mut self, call: &Call, trace: Option<TraceId>) -> Place {
-        let scope = self.families.scope(call);
+        let scope = match call.kind {
+            CallKind::Leaf(_) => self.families.scope_of_bystander(call),
+            _ => self.families.scope(call),
+        };
         let request = Request::new(call, &scope);
         if !call.inference().is_some_and(|inference| inference.operation.generates()) {
-            return self.begin_leaf(&request, trace);
+            return self.begin_aside(&request, trace);
         }
-        let Match { link, answers, earlier, is_late } = matcher::find(&request, &self.open);
+        let uptake = matcher::by_documents(&request, &self.open);
+        let found = matcher::find(&request, uptake.parent(&self.open), &self.open);
+        let has_documents = !uptake.used.is_empty();
+        let mut place = self.begin_turn(found, has_documents, trace.or(self.trace_of(&uptake)), &request);
+        if let (Seat::Step(run, _), true) = (&place.seat, has_documents) {
+            self.take_up(uptake.used.iter().copied(), Parent { run: *run, tool: None });
+            place.evidence.get_or_insert(Evidence::Data);
+        }
+        self.note_tie(&uptake, call);
+        place
+    }
+
+    /// A prompt that `has_documents` of a search makes a run, even if it offers no tools.
+    fn begin_turn(
+        &mut self,
+        found: Match,
+        has_documents: bool,
+        trace: Option<TraceId>,
+        request: &Request,
+    ) -> Place {
+        let (Match { link, answers, earlier, is_late }, call) = (found, request.call);
         if let Some(earlier) = &earlier {
             self.open.sessions.spend(earlier.record);
         }
@@ -69,20 +92,21 @@ impl Tree {
         match link {
             Link::Step(run, evidence) => {
                 self.answer(run, answers, call);
-                self.step(run, &request, Some(evidence))
+                self.step(run, request, Some(evidence))
             }
             Link::Handoff(from, evidence) => {
                 self.answer(from, answers, call);
-                let run = self.hand_off(from, evidence, &request);
-                self.step(run, &request, None)
+                let run = self.hand_off(from, evidence, request);
+                self.step(run, request, None)
             }
             Link::Inside(parent, evidence) => {
-                let run = self.open_sub_agent(parent, evidence, is_late, &request);
-                self.step(run, &request, None)
+                let run = self.open_sub_agent(parent, evidence, is_late, request);
+                self.step(run, request, None)
             }
             Link::Root(root) => {
                 let session = earlier.map(|earlier| earlier.session);
-                self.begin_root(root, session, is_late, trace, &request)
+                let origin = self.output.origin(request.clues.traceparent, trace);
+                self.begin_root(root, session, is_late, has_documents, origin, request)
             }
         }
     }
@@ -154,7 +178,8 @@ impl Tree {
         root: Root,
         session: Option<Arc<str>>,
         is_late: bool,
-        trace: Option<TraceId>,
+        has_documents: bool,
+        origin: Origin,
         request: &Request,
     ) -> Place {
         let (call, clues) = (request.call, request.clues);
@@ -169,8 +194,7 @@ impl Tree {
             named_session(call).or(session).or(inherited).unwrap_or_else(|| self.output.session_id());
         let sources: Vec<_> = root.sources.iter().map(|source| source.span).collect();
         let evidence = (!sources.is_empty()).then_some(Evidence::Answer);
-        let origin = self.output.origin(clues.traceparent, trace);
-        if clues.offers_tools || !clues.results.is_empty() || is_late {
+        if has_documents || clues.offers_tools || !clues.results.is_empty() || is_late {
             let run =
                 self.open_run(Opening { origin, parent: None, session, evidence, sources, is_late }, request);
             return self.step(run, request, None);
@@ -184,42 +208,12 @@ impl Tree {
             session: Some(session),
             history: request.history.summary(),
             stem: request.stem(),
-        }
-    }
-
-    /// Places what takes part in no conversation.
-    fn begin_leaf(&mut self, request: &Request, trace: Option<TraceId>) -> Place {
-        let call = request.call;
-        let found = matcher::enclosing(request, &self.open);
-        let (origin, session) = match found {
-            Ok((parent, _)) => {
-                self.open.change_run(parent.run, Run::adopt);
-                if let Some(tool) = parent.tool {
-                    self.open.change_tool(tool, Tool::adopt);
-                }
-                let (origin, session) = self.inside(parent, call);
-                (origin, Some(session))
-            }
-            Err(refusal) => {
-                if matches!(call.kind, CallKind::Model(_)) {
-                    self.note_stray(refusal, request);
-                }
-                (self.output.origin(call.clues.traceparent, trace), None)
-            }
-        };
-        Place {
-            origin,
-            seat: Seat::Leaf(found.ok().map(|(parent, _)| parent)),
-            evidence: found.ok().map(|(_, evidence)| evidence),
-            owner: request.scope.owner,
-            session,
-            history: Summary::default(),
-            stem: None,
+            is_named: false,
         }
     }
 
     /// Where a span hangs under a parent, and the parent's session.
-    fn inside(&mut self, parent: Parent, call: &Call) -> (Origin, Arc<str>) {
+    pub(super) fn inside(&mut self, parent: Parent, call: &Call) -> (Origin, Arc<str>) {
         let traceparent = call.clues.traceparent;
         let Some(run) = self.open.run(parent.run) else {
             debug_assert!(false, "the matcher names only open runs");
@@ -230,7 +224,7 @@ impl Tree {
     }
 
     /// Notes a model call that starts a trace, which a tool of its process or of an ancestor may yet have made.
-    fn note_stray(&mut self, refusal: Option<Unjoined>, request: &Request) {
+    pub(super) fn note_stray(&mut self, refusal: Option<Unjoined>, request: &Request) {
         let processes =
             [&request.scope.owner].into_iter().chain(&request.scope.ancestors).map(|owner| owner.process);
         let has_open_tools = processes.clone().any(|process| self.strays.is_watched(process));
@@ -271,18 +265,28 @@ impl Tree {
             let origin = self.output.origin(None, None);
             return Place {
                 origin,
-                seat: Seat::Leaf(None),
+                seat: Seat::Aside(Box::default()),
                 evidence: None,
                 owner,
                 session: None,
                 history,
                 stem: None,
+                is_named: false,
             };
         };
         self.open.hold(id, owner);
         self.steps_in_flight += 1;
         let (origin, seat) = (Origin::under(context, None), Seat::Step(id, step));
-        Place { origin, seat, evidence: None, owner, session: Some(session), history, stem: None }
+        Place {
+            origin,
+            seat,
+            evidence: None,
+            owner,
+            session: Some(session),
+            history,
+            stem: None,
+            is_named: false,
+        }
     }
 }
 

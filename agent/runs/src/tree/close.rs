@@ -2,7 +2,7 @@
 
 use overhear_model::call::Call;
 use overhear_model::process::ProcessId;
-use overhear_model::span::RunEnd;
+use overhear_model::span::{RunEnd, SpanKind};
 use overhear_model::time::Time;
 
 use super::Tree;
@@ -19,6 +19,8 @@ impl Tree {
     }
 
     pub fn tick(&mut self, now: Time) {
+        self.release_retrievals(now);
+        self.end_long_waits(now);
         let due: Vec<_> = self.deadlines.range(..=(now, RunId::LAST)).map(|&(_, id)| id).collect();
         for id in due {
             // A tool that seemed to carry only the answer may have been seen at work since.
@@ -46,6 +48,8 @@ impl Tree {
 
     /// Every call must have ended.
     pub fn shutdown(&mut self, now: Time) {
+        self.release_retrievals(Time(u64::MAX));
+        self.end_long_waits(Time(u64::MAX));
         // Sub-agents are newer than their parents, and go first so that their tools can cover them.
         let mut ids: Vec<_> = self.open.run_ids().collect();
         ids.sort_unstable();
@@ -53,6 +57,7 @@ impl Tree {
             self.give_up(id, RunEnd::Shutdown, Some(now));
         }
         debug_assert!(self.open.is_empty() && self.strays.is_empty(), "something outlived its run");
+        debug_assert!(self.effects.is_empty(), "an effect outlived its run");
         debug_assert!(self.deadlines.is_empty() && self.steps_in_flight == 0, "a call outlived the shutdown");
         self.output.shutdown();
     }
@@ -96,8 +101,21 @@ impl Tree {
     pub(super) fn close_tool(&mut self, id: ToolId, closing: Closing) {
         let sub_agents: Vec<_> = self.open.tool(id).into_iter().flat_map(|tool| tool.sub_agents()).collect();
         sub_agents.into_iter().for_each(|(_, run)| self.dismiss(run));
+        if let Some(process) = self.open.tool(id).map(|tool| tool.owner().process) {
+            // This tool may be the best place for a request that waits. Only commands are started early.
+            self.place_waiting(process, |deed| {
+                deed.needs_argument |= deed.is_process();
+                deed.is_process()
+            });
+        }
         let Some(tool) = self.open.take_tool(id) else { return };
-        if let Some(span) = self.open.change_run(tool.run(), |run| tool.close(run, closing)).flatten() {
+        let place = tool.place(id);
+        let span = self.open.change_run(place.run, |run| tool.close(run, closing)).flatten();
+        let effects = self.close_effects(place, span.as_ref());
+        if let Some(mut span) = span {
+            if let SpanKind::Tool(tool) = &mut span.kind {
+                tool.effects = effects;
+            }
             self.output.push(span);
         }
     }
@@ -121,7 +139,8 @@ impl Tree {
             if let Some(parent) = parent {
                 self.release(parent, run.last(), |ledger| ledger.count_sub_agent(&run.ledger));
             }
-            if let Some(span) = run.into_span() {
+            let effects = self.close_run_effects(id, &run);
+            if let Some(span) = run.into_span(effects) {
                 self.output.push(span);
             }
             let Some(parent) = parent else { return };

@@ -7,7 +7,7 @@ use overhear_model::span::{Span, SpanContext, SpanKind};
 use super::{Lone, Place, Seat, Tree};
 use crate::history::Mark;
 use crate::ids::{RecordId, RunId};
-use crate::open::{Closing, Heading, Ledger, Parent, Run, Tool};
+use crate::open::{Closing, Heading, Ledger, Run, Tool};
 use crate::sessions::Ended;
 use crate::text::{Phrase, Strength, Template, Words};
 
@@ -39,7 +39,7 @@ impl Tree {
                 self.remember(&place, &span, clues, Some((lone.identity.template, span.context)));
                 self.output.push(span);
             }
-            Seat::Leaf(parent) => self.finish_leaf(*parent, span),
+            Seat::Aside(aside) => self.finish_aside(aside, &place, span, clues),
         }
     }
 
@@ -51,11 +51,8 @@ impl Tree {
                 self.open.change_run(run, |run| run.cancel_step(step));
                 self.review(run);
             }
-            Seat::Leaf(Some(parent)) => {
-                self.release(parent, Default::default(), |_| {});
-                self.emit(parent.run);
-            }
-            Seat::Alone(_) | Seat::Leaf(None) => {}
+            Seat::Aside(aside) => self.abandon_aside(&aside),
+            Seat::Alone(_) => {}
         }
     }
 
@@ -107,15 +104,6 @@ impl Tree {
         self.open_tools(id, step, &place, &span, clues);
         self.output.push(span);
         self.review(id);
-    }
-
-    fn finish_leaf(&mut self, parent: Option<Parent>, span: Span) {
-        let Some(parent) = parent else { return self.output.push(span) };
-        self.release(parent, span.end, |ledger| {
-            span.model().into_iter().for_each(|model| ledger.count_inner_call(model, span.error.is_some()));
-        });
-        self.output.push(span);
-        self.emit(parent.run);
     }
 
     /// Notes where a conversation stands. With a `source`, later prompts may be joined to its answer.

@@ -5,7 +5,9 @@
 
 mod begin;
 mod close;
+mod effects;
 mod finish;
+mod retrieval;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,14 +16,17 @@ use std::time::Duration;
 use overhear_model::call::Call;
 use overhear_model::link::{Evidence, Unjoined};
 use overhear_model::memory::{Budget, HeapSize, allocation};
+use overhear_model::process::ProcessId;
 use overhear_model::span::{Pending, SpanContext};
 use overhear_model::time::Time;
 
+use self::retrieval::Aside;
 use crate::Settings;
+use crate::effects::Effects;
 use crate::history::Summary;
 use crate::ids::{RunId, ToolId};
 use crate::matcher::{self, Claim};
-use crate::open::{Identity, Open, Parent, Strays, Tool};
+use crate::open::{Identity, Open, Strays, Tool};
 use crate::output::{Origin, Output};
 use crate::tenants::{Families, Owner};
 use crate::text::Stem;
@@ -29,6 +34,7 @@ use crate::text::Stem;
 pub struct Tree {
     pub output: Output,
     open: Open,
+    effects: Effects,
     families: Families,
     strays: Strays,
     /// When each run that waits will be closed.
@@ -51,6 +57,8 @@ pub struct Place {
     session: Option<Arc<str>>,
     history: Summary,
     stem: Option<Box<Stem>>,
+    /// Another view of its call names its span as the parent.
+    pub is_named: bool,
 }
 
 enum Seat {
@@ -58,8 +66,8 @@ enum Seat {
     Step(RunId, u32),
     /// A conversation's call in no run. It still becomes one if its response asks for a tool.
     Alone(Box<Lone>),
-    /// An embedding, a reranking or a leaf, and the tool that made it if that is known.
-    Leaf(Option<Parent>),
+    /// An embedding, a reranking, a search or the like.
+    Aside(Box<Aside>),
 }
 
 struct Lone {
@@ -73,6 +81,7 @@ impl Tree {
         Self {
             output,
             open: Open::new(budget),
+            effects: Effects::new(budget, settings.effects),
             families: Families::new(budget.part(budget.limit() / 64)),
             strays: Strays::default(),
             deadlines: BTreeSet::new(),
@@ -103,6 +112,11 @@ impl Tree {
         self.open.change_tool(id, |tool| tool.end_mcp_call(answered));
     }
 
+    /// Places the effects that a process started while that response was streaming.
+    pub fn response_ended(&mut self, process: ProcessId) {
+        self.place_waiting(process, |_| true);
+    }
+
     /// Whether a response that may ask for tools is still to end.
     pub fn has_steps_in_flight(&self) -> bool {
         self.steps_in_flight > 0
@@ -113,18 +127,13 @@ impl Tree {
     }
 }
 
-impl Place {
-    pub fn is_inside_a_run(&self) -> bool {
-        matches!(self.seat, Seat::Step(..) | Seat::Leaf(Some(_)))
-    }
-}
-
 impl HeapSize for Place {
     fn heap_size(&self) -> usize {
-        let lone = match &self.seat {
+        let seat = match &self.seat {
             Seat::Alone(lone) => allocation(size_of::<Lone>()) + lone.sources.heap_size(),
-            Seat::Step(..) | Seat::Leaf(_) => 0,
+            Seat::Aside(_) => allocation(size_of::<Aside>()),
+            Seat::Step(..) => 0,
         };
-        lone + self.stem.heap_size()
+        seat + self.stem.heap_size()
     }
 }

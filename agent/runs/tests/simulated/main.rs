@@ -2,13 +2,14 @@
 
 mod crews;
 mod crowd;
+mod effects;
 mod final_tools;
 mod gateways;
-mod leaves;
 mod mcp;
 mod memory;
 mod properties;
 mod retries;
+mod retrieval;
 mod runs;
 mod sessions;
 mod sim;

@@ -440,12 +440,12 @@ impl Sim {
         line.trim_start().to_owned()
     }
 
-    fn advance(&mut self) -> Time {
+    pub fn advance(&mut self) -> Time {
         self.now = self.now + Duration::from_millis(1);
         self.now
     }
 
-    fn drain(&mut self) {
+    pub fn drain(&mut self) {
         self.spans.extend(std::iter::from_fn(|| self.runs.poll()));
     }
 }

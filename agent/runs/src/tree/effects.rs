@@ -1,0 +1,278 @@
+//! Places processes, requests and queries when they start, and gives them spans when their tools close.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use overhear_model::activity::{Activity, Exec};
+use overhear_model::call::{Call, CallKind};
+use overhear_model::content::Text;
+use overhear_model::leaf::{EffectTotals, Leaf, names};
+use overhear_model::link::{Evidence, Unjoined};
+use overhear_model::process::{Birth, Process, ProcessId};
+use overhear_model::span::{Span, SpanContext, SpanId, SpanKind};
+use overhear_model::time::Time;
+
+use super::Tree;
+use crate::effects::{Deed, Effect, EffectId, Placement, Standing, Surroundings, process};
+use crate::ids::RunId;
+use crate::matcher::{self, Location, World};
+use crate::open::{Parent, Run, Tool};
+use crate::output::Origin;
+use crate::text::shell;
+
+/// Agents start a tool while the response that asks for it is still streaming. So an effect waits this long for it.
+const EARLY_START_WAIT: Duration = Duration::from_secs(120);
+/// How many effects wait for the responses of one process.
+const MAX_WAITING: usize = 4096;
+/// How many effects of one run get a span after they have outlasted their tools.
+const MAX_LINGERING: usize = 64;
+
+impl Tree {
+    pub fn surroundings(&mut self) -> &mut Surroundings {
+        &mut self.effects.surroundings
+    }
+
+    pub fn activity(&mut self, activity: Activity<'_>) {
+        match activity {
+            Activity::Exec(exec) => self.exec(exec),
+            Activity::Exit(exit) => {
+                self.effects.surroundings.forget(exit.process);
+                let id = EffectId::Process(exit.process);
+                self.end_effect(id, exit.time, |leaf| process::ended(leaf, &exit));
+            }
+            Activity::ConnectFailed(failure) if self.may_work_for_a_tool(failure.lineage) => {
+                let id = EffectId::Connection(failure.start);
+                let deed = Deed::new(failure.start, failure.lineage, Text(failure.remote.to_string()));
+                self.begin_effect(id, process::failed_connection(&failure), None, deed);
+                self.end_effect(id, failure.end, |_| Some(failure.cause.to_owned()));
+            }
+            Activity::ConnectFailed(_) => {}
+        }
+    }
+
+    /// For a request or a query.
+    pub fn begin_call_effect(&mut self, call: &Call, leaf: &Leaf) {
+        let process = &call.connection.process;
+        if !self.open.has_tools() && !self.may_work_for_a_tool(&process.lineage) {
+            return self.output.note_unjoined(Unjoined::OutsideRun, call);
+        }
+        let deed = Deed::of_call(call, self.families.scope_of_bystander(call));
+        self.begin_effect(EffectId::Call(call.id), leaf.clone(), Some(process.clone()), deed);
+    }
+
+    pub fn end_call_effect(&mut self, call: Call) {
+        let CallKind::Leaf(finished) = call.kind else { return };
+        self.end_effect(EffectId::Call(call.id), call.end, |leaf| {
+            *leaf = finished;
+            call.error
+        });
+    }
+
+    pub fn withdraw_effect(&mut self, id: EffectId) {
+        let Some(effect) = self.effects.live.remove(&id) else { return };
+        if let Standing::Placed(placement) = effect.standing {
+            let log = self.effects.log(placement.parent);
+            log.under_way.remove(&id);
+            log.withdraw(effect.leaf.kind);
+        }
+    }
+
+    /// Finds a deed's place, and remembers the words in it that no tool asked for.
+    pub(super) fn locate(&mut self, deed: &Deed, may_wait: bool) -> Location {
+        let world = World { open: &self.open, families: &self.families, effects: &self.effects };
+        let mut location = matcher::locate(deed, world);
+        location.awaits = location.awaits.filter(|_| may_wait);
+        if let (None, Some((tenant, explained))) = (location.awaits, &location.read) {
+            self.effects.chatter.note(*tenant, deed.words(), explained);
+        }
+        location
+    }
+
+    /// Tries the effects again that wait for a process's responses. Those that `may_wait` denies get a place or none.
+    pub(super) fn place_waiting(&mut self, host: ProcessId, may_wait: impl Fn(&mut Deed) -> bool) {
+        for id in self.effects.waiting.remove(&host).unwrap_or_default() {
+            let Some(mut effect) = self.effects.live.remove(&id) else { continue };
+            let Standing::Waiting { deed, .. } = &mut effect.standing else { continue };
+            let may_wait = may_wait(deed);
+            let location = self.locate(deed, may_wait);
+            self.settle(id, effect, location);
+        }
+    }
+
+    pub(super) fn end_long_waits(&mut self, now: Time) {
+        let is_due = |ids: &[EffectId]| {
+            let oldest = ids.iter().find_map(|id| self.effects.live.get(id));
+            oldest.is_none_or(|effect| effect.start + EARLY_START_WAIT <= now)
+        };
+        let due = self.effects.waiting.iter().filter(|(_, ids)| is_due(ids));
+        for host in due.map(|(host, _)| *host).collect::<Vec<_>>() {
+            self.place_waiting(host, |deed| deed.start + EARLY_START_WAIT > now);
+        }
+    }
+
+    /// Emits the effects of a tool that has closed, and gives their totals. Without a `span`, they get none either.
+    pub(super) fn close_effects(&mut self, place: Parent, span: Option<&Span>) -> Vec<EffectTotals> {
+        let Some(mut log) = self.effects.logs.remove(&place) else { return Vec::new() };
+        for id in std::mem::take(&mut log.under_way) {
+            let (Some(mut effect), Some(span)) = (self.effects.live.remove(&id), span) else { continue };
+            let Standing::Placed(Placement { evidence, .. }) = effect.standing else { continue };
+            // A shell that waits for more commands is no work of this tool.
+            if self.effects.is_fed_shell(id) {
+                log.withdraw(effect.leaf.kind);
+                continue;
+            }
+            log.end(effect.leaf.kind, span.end, false);
+            let lingering = &mut self.effects.log(Parent { tool: None, ..place }).lingering;
+            if lingering.len() < MAX_LINGERING {
+                lingering.insert(id);
+                effect.standing = Standing::Lingering { run: place.run, tool: span.context, evidence };
+                self.effects.insert(id, effect);
+            } else {
+                log.omit(effect.leaf.kind);
+            }
+        }
+        let (spans, totals) = log.close();
+        if let (Some(run), Some(_)) = (self.open.run(place.run), span) {
+            spans.into_iter().for_each(|span| self.output.push(run.label(span)));
+        }
+        totals
+    }
+
+    /// The same for those directly under a run that has ended. What is still under way in it is cut off.
+    pub(super) fn close_run_effects(&mut self, id: RunId, run: &Run) -> Vec<EffectTotals> {
+        let Some(mut log) = self.effects.logs.remove(&Parent { run: id, tool: None }) else {
+            return Vec::new();
+        };
+        for id in std::mem::take(&mut log.under_way).into_iter().chain(std::mem::take(&mut log.lingering)) {
+            let Some(mut effect) = self.effects.live.remove(&id) else { continue };
+            effect.leaf.set(names::UNFINISHED, Some(true));
+            effect.end = Some(run.last());
+            let (kind, span_id) = (effect.leaf.kind, self.output.span_id());
+            match effect.standing {
+                Standing::Lingering { tool, evidence, .. } => {
+                    self.output.push(run.label(span_of(effect, span_id, tool, evidence, run)));
+                }
+                _ if self.effects.is_fed_shell(id) => {
+                    log.withdraw(kind);
+                }
+                Standing::Placed(Placement { evidence, is_early, .. }) => {
+                    log.end(kind, run.last(), false);
+                    log.offer(span_of(effect, span_id, run.context(), evidence, run), is_early);
+                }
+                Standing::Waiting { .. } => debug_assert!(false, "a log lists only placed effects"),
+            }
+        }
+        let (spans, totals) = log.close();
+        spans.into_iter().for_each(|span| self.output.push(run.label(span)));
+        totals
+    }
+
+    fn exec(&mut self, exec: Exec<'_>) {
+        let Some((&process, ancestors)) = exec.lineage.split_first() else { return };
+        let executable = String::from_utf8_lossy(exec.executable);
+        let command_line = String::from_utf8_lossy(exec.command_line);
+        self.effects.surroundings.set_fed_shell(process, shell::is_fed_shell(&executable, &command_line));
+        let id = EffectId::Process(process);
+        if let Some(effect) = self.effects.live.get_mut(&id) {
+            // A wrapper has made way for the real program, which names the span.
+            effect.leaf = process::started(&executable, process);
+        } else if self.may_work_for_a_tool(ancestors) {
+            let deed = Deed::of_command(exec.time, ancestors, command_line.into_owned());
+            self.begin_effect(id, process::started(&executable, process), None, deed);
+        }
+    }
+
+    /// A quick test, which most processes of a machine fail.
+    fn may_work_for_a_tool(&self, lineage: &[Birth]) -> bool {
+        lineage.iter().any(|&process| {
+            self.effects.live.contains_key(&EffectId::Process(process))
+                || self.families.owner_of_kin(process, None).is_some()
+                || !self.effects.surroundings.mcp_work(process).is_empty()
+        })
+    }
+
+    fn begin_effect(&mut self, id: EffectId, leaf: Leaf, process: Option<Arc<Process>>, deed: Deed) {
+        let location = self.locate(&deed, !self.effects.budget.is_exceeded());
+        let start = deed.start;
+        let standing = Standing::Waiting { deed: Box::new(deed), host: ProcessId::default() };
+        self.settle(id, Effect::new(leaf, start, process, standing), location);
+    }
+
+    /// Gives an effect that waits its place, or lets it wait on.
+    fn settle(&mut self, id: EffectId, mut effect: Effect, location: Location) {
+        if let (Some(awaited), Standing::Waiting { host, .. }) = (location.awaits, &mut effect.standing) {
+            let waiting = self.effects.waiting.entry(awaited).or_default();
+            if waiting.len() < MAX_WAITING {
+                *host = awaited;
+                waiting.push(id);
+                return self.effects.insert(id, effect);
+            }
+        }
+        let Some((parent, evidence)) = location.place else {
+            let reason = location.refusal.unwrap_or(Unjoined::OutsideRun);
+            return self.output.note_unjoined_leaf(reason, effect.leaf.kind);
+        };
+        // Being alone does not show that a tool ran: the program may never mean to answer it.
+        if let (Some(tool), Evidence::Argument) = (parent.tool, evidence) {
+            self.open.change_tool(tool, Tool::adopt);
+        }
+        let step = self.open.run(parent.run).map_or(0, Run::steps);
+        let has_room = !self.effects.budget.is_exceeded();
+        let log = self.effects.log(parent);
+        let is_early = log.begin(effect.leaf.kind, effect.start);
+        let placement = Placement { parent, evidence, step, is_early };
+        if effect.end.is_some() {
+            self.enter(effect, placement);
+        } else if has_room {
+            log.under_way.insert(id);
+            effect.standing = Standing::Placed(placement);
+            self.effects.insert(id, effect);
+        } else {
+            log.end(effect.leaf.kind, effect.start, false);
+            log.omit(effect.leaf.kind);
+        }
+    }
+
+    /// `complete` adds the outcome to the leaf, and gives the `error.type`.
+    fn end_effect(&mut self, id: EffectId, end: Time, complete: impl FnOnce(&mut Leaf) -> Option<String>) {
+        let Some(mut effect) = self.effects.live.remove(&id) else { return };
+        effect.end = Some(end);
+        effect.error = complete(&mut effect.leaf);
+        match effect.standing {
+            Standing::Waiting { .. } => self.effects.insert(id, effect),
+            Standing::Placed(placement) => {
+                self.effects.log(placement.parent).under_way.remove(&id);
+                self.enter(effect, placement);
+            }
+            Standing::Lingering { run, tool, evidence } => {
+                let Some(open) = self.open.run(run) else { return };
+                self.effects.log(Parent { run, tool: None }).lingering.remove(&id);
+                let own = self.output.span_id();
+                self.output.push(open.label(span_of(effect, own, tool, evidence, open)));
+            }
+        }
+    }
+
+    /// Puts an effect that has ended into its parent's log.
+    fn enter(&mut self, effect: Effect, Placement { parent, evidence, is_early, .. }: Placement) {
+        let Some(run) = self.open.run(parent.run) else {
+            return debug_assert!(false, "an effect is placed only while its run is open");
+        };
+        let above = parent.tool.and_then(|id| self.open.tool(id)).map_or(run.context(), Tool::context);
+        let kind = effect.leaf.kind;
+        let span = span_of(effect, self.output.span_id(), above, evidence, run);
+        if let Some(tool) = parent.tool {
+            self.open.note_tool_activity(tool, span.end);
+        }
+        let log = self.effects.log(parent);
+        log.end(kind, span.end, span.error.is_some());
+        log.offer(span, is_early);
+    }
+}
+
+fn span_of(effect: Effect, own: SpanId, parent: SpanContext, evidence: Evidence, run: &Run) -> Span {
+    let process = effect.process.unwrap_or_else(|| run.heading().process.clone());
+    let (end, kind) = (effect.end.unwrap_or(effect.start), SpanKind::Leaf(Box::new(effect.leaf)));
+    let span = Origin::under(parent, None).span(own, effect.start, end, process, kind);
+    Span { error: effect.error, evidence: Some(evidence), ..span }
+}
