@@ -12,8 +12,9 @@ use crate::tape::{Kind, Step, Tape};
 const PIECE: usize = 32 << 10;
 
 pub struct JsonReader {
-    /// The lists to take apart, each a key or `outer.inner`.
     lists: &'static [&'static str],
+    /// Inside how many containers a list may open.
+    search_depth: usize,
     max_bytes: usize,
     nesting: usize,
     buffer: Vec<u8>,
@@ -44,8 +45,12 @@ impl HeapSize for JsonReader {
 }
 
 impl JsonReader {
+    /// `lists` are those to take apart, each as keys joined by dots. `*` stands for any key or element.
     pub fn new(lists: &'static [&'static str], max_bytes: usize, nesting: usize) -> Self {
-        Self { lists, max_bytes, nesting, buffer: Vec::new(), tape: Tape::default(), list: None, spent: 0..0 }
+        let keys = |name: &&str| name.bytes().filter(|&byte| byte == b'.').count() + 1;
+        let search_depth = lists.iter().map(keys).max().unwrap_or_default();
+        let (buffer, tape) = Default::default();
+        Self { lists, search_depth, max_bytes, nesting, buffer, tape, list: None, spent: 0..0 }
     }
 
     /// After an error, only `salvage` is of use.
@@ -81,7 +86,8 @@ impl JsonReader {
 
     fn read(&mut self, take: &mut dyn FnMut(Piece<'_>)) -> Result<(), Incomplete> {
         loop {
-            let step = self.tape.scan(&self.buffer, self.list.map_or(2, |list| list.depth), self.nesting)?;
+            let report_depth = self.list.map_or(self.search_depth, |list| list.depth);
+            let step = self.tape.scan(&self.buffer, report_depth, self.nesting)?;
             let end = if matches!(step, Step::Starved) { self.buffer.len() } else { self.tape.at };
             let depth = self.tape.open.len();
             if self.tape.tokens.is_empty() {
@@ -125,10 +131,16 @@ impl JsonReader {
         if tokens.last().is_none_or(|token| token.kind != Kind::Array) {
             return;
         }
-        let key = |&container: &usize| {
-            Json { bytes: &self.buffer, tokens: &tokens[container - 1..container] }.str().raw()
+        // Each container's key is the token before it, if its parent is an object.
+        let is_step = |step: &str, nested: &[usize]| {
+            let key = Json { bytes: &self.buffer, tokens: &tokens[nested[1] - 1..nested[1]] };
+            step == "*" || tokens[nested[0]].kind == Kind::Object && key.str().raw() == step.as_bytes()
         };
-        let is_here = |name: &&str| name.split('.').map(str::as_bytes).eq(open.iter().skip(1).map(key));
+        let is_here = |name: &&str| {
+            let mut steps = name.split('.');
+            let fits = open.windows(2).all(|nested| steps.next().is_some_and(|step| is_step(step, nested)));
+            fits && steps.next().is_none()
+        };
         let (name, depth) = (self.lists.iter().copied().find(is_here), open.len());
         if name.is_some() || depth == 1 {
             self.compact();

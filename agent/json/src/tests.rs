@@ -61,6 +61,20 @@ proptest! {
     }
 
     #[test]
+    fn a_star_stands_for_any_key_or_element(items in prop::collection::vec(any_value(), 0..4), other in any_value(), size in 1..100usize) {
+        let document = |items: &[Value]| json!({
+            "a": [items, null, items],
+            "b": [{"hits": {"hits": items, "other": [other]}}, ["hits", {"hits": [1]}]],
+            "c": {"x": items, "y": items},
+        });
+        let (mut reader, mut got) = (JsonReader::new(&["a.*", "b.*.hits.hits", "c.*"], 1 << 20, 12), Vec::new());
+        for piece in document(&items).to_string().as_bytes().chunks(size) {
+            reader.feed(piece, &mut |(Piece::Item(_, value) | Piece::Document(value))| got.push(to_value(value))).unwrap();
+        }
+        prop_assert_eq!(got, [&[&items[..]; 5].concat()[..], &[document(&[])]].concat());
+    }
+
+    #[test]
     fn text_has_one_normal_spelling(text in any_text()) {
         let escaped = |text: &str| Value::from(text).to_string().as_bytes()[1..].split_last().unwrap().1.to_vec();
         let (short, long) = (escaped(&text), text.encode_utf16().map(|unit| format!("\\u{unit:04X}")).collect::<String>());
