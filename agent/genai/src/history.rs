@@ -25,6 +25,9 @@ pub struct History {
     /// Of all that the messages say, where a turn's own hash leaves some out.
     pub hash: Option<Hash>,
     pub wording: Collector,
+    /// The sizes of the tools' results, and of all else in the turns.
+    pub result_bytes: u64,
+    pub message_bytes: u64,
     open: Option<Author>,
     turn_hash: Option<Hash>,
     last_text: Option<Hash>,
@@ -64,10 +67,16 @@ impl History {
     /// `trust_ids` says whether the API's call ids come back as they were sent.
     pub fn push(&mut self, digest: &Digest, part: Part<'_>, trust_ids: bool, content: bool) {
         let assistant = self.open == Some(Author::Assistant);
+        // The user's text and results are measured below, in the pass that hashes them.
+        if !matches!(part, Part::Result { .. }) && (assistant || !matches!(part, Part::Text(_))) {
+            self.message_bytes += part.size();
+        }
         let hash = match part {
             Part::Text(text) if assistant => return self.echo.text.extend_from_slice(text.raw()),
             Part::Text(text) => {
-                let Some(hash) = digest.text(text) else { return };
+                let (normal, bytes) = text.normal();
+                self.message_bytes += bytes as u64;
+                let Some(hash) = digest.trimmed(&normal) else { return };
                 self.last_text = Some(hash);
                 self.wording.user_text(text);
                 hash
@@ -83,6 +92,7 @@ impl History {
                 }
                 self.open = Some(Author::Tool);
                 let (hash, bytes) = tool::measure_result(digest, value);
+                self.result_bytes += bytes;
                 let content = content.then(|| tool::result_content(value, &mut false));
                 let failure = failed.then_some(Failure::Stated);
                 let outcome = ToolOutcome { failure, bytes: Some(bytes), hash: Some(hash), content };

@@ -38,6 +38,22 @@ pub enum Source {
     File,
 }
 
+impl Part<'_> {
+    /// Text counts as decoded, and anything else as it was sent.
+    pub fn size(self) -> u64 {
+        let size = match self {
+            Self::Text(text) | Self::Reasoning(text) => text.normal().1,
+            Self::Media(attachment) => attachment.value.raw().len(),
+            Self::Call { name, arguments, .. } if arguments.is_string() => {
+                name.raw().len() + arguments.str().normal().1
+            }
+            Self::Call { name, arguments, .. } => name.raw().len() + arguments.raw().len(),
+            Self::Result { value, .. } | Self::Other(value) => value.raw().len(),
+        };
+        size as u64
+    }
+}
+
 /// Takes the parts of a request's or a response's message.
 pub trait Parts {
     fn push(&mut self, part: Part<'_>);

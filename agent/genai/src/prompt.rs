@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use overhear_estimate::Kind;
 use overhear_json::{Json, Str};
 use overhear_model::call::{Author, Clues, Detail, Inference, Operation};
+use overhear_model::estimate::RequestBytes;
 use overhear_model::hash::Hash;
 use overhear_model::heap_size;
 
@@ -37,6 +39,11 @@ pub struct Prompt {
     client_tools: usize,
     body: Option<Hash>,
     capture: Option<Box<Capture>>,
+    uncounted: Uncounted,
+    /// Those of the turns are in `history`.
+    bytes: RequestBytes,
+    /// The server adds to the prompt from what it has stored.
+    uses_stored_context: bool,
 }
 
 heap_size!(Prompt { history, capture });
@@ -86,6 +93,9 @@ impl Prompt {
             client_tools: 0,
             body: Some(digest.bytes(origin.path.as_bytes())),
             capture: origin.content.then(Box::default),
+            uncounted: context.estimator.begin(origin),
+            bytes: RequestBytes::default(),
+            uses_stored_context: false,
             digest,
         }
     }
@@ -93,16 +103,24 @@ impl Prompt {
     /// Starts a message, whose parts follow through `Parts`.
     pub fn message(&mut self, role: Role) {
         self.role = role;
-        let (name, author) = match role {
-            Role::System => ("system", None),
-            Role::User => ("user", Some(Author::User)),
-            Role::Assistant => ("assistant", Some(Author::Assistant)),
+        let (name, author, kind) = match role {
+            Role::System => ("system", None, Kind::System),
+            Role::User => ("user", Some(Author::User), Kind::User),
+            Role::Assistant => ("assistant", Some(Author::Assistant), Kind::Assistant),
         };
+        self.uncounted.hold(kind, b"");
         if let Some(author) = author {
             self.history.begin(&self.digest, author);
         }
         if let Some(capture) = &mut self.capture {
             capture.message(name);
+        }
+    }
+
+    /// The name of the current message's author, if it has one.
+    pub fn author(&mut self, name: Str<'_>) {
+        if !name.is_empty() {
+            self.uncounted.hold(Kind::Author, name.raw());
         }
     }
 
@@ -134,13 +152,17 @@ impl Prompt {
         for block in content.each() {
             let part = if block.is_string() { Part::Text(block.str()) } else { read(block) };
             self.system_part(part, true);
+            self.uncounted.part(part, Kind::Instruction);
             if let Some(capture) = &mut self.capture {
                 capture.system(part);
             }
         }
     }
 
-    pub fn offer(&mut self, Offer { kind, definition, hosted }: Offer<'_>) {
+    pub fn offer(&mut self, offer: Offer<'_>) {
+        let Offer { kind, definition, hosted } = offer;
+        self.uncounted.offer(offer);
+        self.bytes.tools += definition.raw().len() as u64;
         self.client_tools += usize::from(!hosted);
         let names = self.history.wording.setup.tool_names.get_or_insert_default();
         names.0 = names.0.wrapping_add(self.digest.bytes(definition.get("name").str().or(kind).raw()).0);
@@ -160,9 +182,18 @@ impl Prompt {
         }
     }
 
-    /// Call it once all tools have been offered.
+    /// Reads what the model may or must answer with, and what the server adds. Call it after all tools.
     pub fn tool_choice(&mut self, request: Json<'_>) {
         self.clues.forces_tool = self.client_tools > 0 && tool_choice::forces_one(request, self.client_tools);
+        self.uncounted.options(request);
+        self.uses_stored_context = request.fields().any(|(key, value)| match key {
+            b"cachedContent" | b"cached_content" | b"conversation" | b"conversation_id" => {
+                value.exists() && value.str().raw() != b"none"
+            }
+            b"prompt" => value.has("id"),
+            b"agent_reference" | b"agent" | b"agent_id" | b"promptVariables" => value.exists(),
+            _ => false,
+        });
     }
 
     /// Reads the model's name, unless the object has none.
@@ -248,13 +279,24 @@ impl Prompt {
         whole: bool,
         context: &mut Context,
     ) -> (Inference, Clues, Option<Arc<Lessons>>, Uncounted) {
-        let Self { mut inference, mut clues, mut history, digest, .. } = self;
+        let Self { mut inference, mut clues, mut history, mut uncounted, digest, .. } = self;
         self.identity.apply(&digest, &mut inference, &mut clues);
         inference.content = self.capture.map(|capture| Box::new(capture.finish()));
         if let Some(content) = &mut inference.content {
             content.cut |= !whole;
         }
         clues.offers_tools = self.client_tools > 0;
+        if whole && !self.uses_stored_context && clues.previous_response.is_none() {
+            let bytes = RequestBytes {
+                messages: history.message_bytes,
+                tool_results: history.result_bytes,
+                ..self.bytes
+            };
+            inference.request_bytes = Some(bytes).filter(|&bytes| bytes != RequestBytes::default());
+        } else {
+            uncounted.hide_tokens();
+        }
+        context.estimator.relieve(&mut uncounted, &inference);
         let mut lessons = None;
         if whole {
             history.finish(&digest);
@@ -277,15 +319,17 @@ impl Prompt {
                 lessons.as_ref().and_then(|lessons| actions::purpose(&wording.reply.0, lessons));
             clues.wording = Some(Box::new(wording));
         }
-        (inference, clues, lessons, Uncounted::default())
+        (inference, clues, lessons, uncounted)
     }
 
     /// A system message among later turns is a reminder: the agent is still the same.
     fn system_part(&mut self, part: Part<'_>, leading: bool) {
+        let Part::Text(text) = part else { return self.bytes.system += part.size() };
+        let (normal, bytes) = text.normal();
+        self.bytes.system += bytes as u64;
         // Claude Code opens its instructions with a line that differs in every request.
-        if let Part::Text(text) = part
-            && !text.raw().starts_with(b"x-anthropic-billing-header:")
-            && let Some(hash) = self.digest.text(text)
+        if !text.raw().starts_with(b"x-anthropic-billing-header:")
+            && let Some(hash) = self.digest.trimmed(&normal)
         {
             self.digest.extend(if leading { &mut self.system } else { &mut self.history.hash }, hash);
             if leading {
@@ -297,6 +341,7 @@ impl Prompt {
 
 impl Parts for Prompt {
     fn push(&mut self, part: Part<'_>) {
+        self.uncounted.part(part, Kind::Text);
         match self.role {
             Role::System => self.system_part(part, self.history.is_empty()),
             _ => self.history.push(&self.digest, part, self.trust_ids, self.capture.is_some()),

@@ -5,6 +5,8 @@
 //! `conclude`, ends the reply. Its `Meter` says separately whether the token counts are final, since
 //! they may come before or after that.
 
+use std::borrow::Cow;
+
 use overhear_json::{Json, Str, Tape};
 use overhear_model::call::{Clues, Inference, ToolCall};
 use overhear_model::content::{Message, MessagePart};
@@ -22,6 +24,8 @@ use crate::tool::{self, Echo};
 
 const MAX_CHOICES: usize = 2048;
 const MAX_CALLS: usize = 1024;
+/// Without content capture, reasoning is kept only for an estimate, and only up to this much output.
+const MAX_UNCAPTURED: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Reply {
@@ -78,8 +82,9 @@ struct Choice {
     index: u64,
     finish_reason: Option<String>,
     echo: Echo,
-    /// Escaped. Only with content capture on, as is `media`.
+    /// Escaped.
     reasoning: Vec<u8>,
+    /// Only with content capture on.
     media: Vec<MessagePart>,
     calls: Vec<Draft>,
 }
@@ -265,6 +270,26 @@ impl Reply {
         self.lose();
     }
 
+    /// Whether any text, reasoning or tool call is held.
+    pub fn has_output(&self) -> bool {
+        self.output_size > 0
+    }
+
+    /// What the model wrote, for an estimate.
+    pub fn choices(&self) -> impl Iterator<Item = overhear_estimate::Choice<'_>> {
+        self.choices.iter().map(|choice| {
+            let calls = choice.calls.iter().map(|draft| overhear_estimate::Call {
+                name: draft.name.as_deref().unwrap_or_default().into(),
+                arguments: draft.arguments(),
+            });
+            overhear_estimate::Choice {
+                text: &choice.echo.text,
+                reasoning: &choice.reasoning,
+                calls: calls.collect(),
+            }
+        })
+    }
+
     /// Fills in what the first choice's text asks for, or else how it ends. `ended` is as for `output`.
     pub fn read_text(&self, digest: &Digest, lessons: Option<&Lessons>, ended: bool, clues: &mut Clues) {
         let Some(choice) =
@@ -304,16 +329,12 @@ impl Reply {
                 parts.extend(said.into_iter().filter_map(|part| Some(capture::convert(part, &mut cut)?.0)));
                 parts.append(&mut choice.media);
             }
-            for draft in choice.calls {
-                let Some(name) = draft.name else { continue };
-                let mut call = ToolCall { id: draft.id, name, ..ToolCall::default() };
+            for mut draft in choice.calls {
+                let Some(name) = draft.name.take() else { continue };
+                let mut call = ToolCall { id: draft.id.take(), name, ..ToolCall::default() };
                 let mut hash = None;
                 if whole && !draft.opaque {
-                    let arguments = match draft.pieces.is_empty() {
-                        true => String::from_utf8_lossy(&draft.value),
-                        false => Str::new(&draft.pieces).decode(),
-                    };
-                    hash = Some(tool::describe(&mut call, digest, &arguments, self.content));
+                    hash = Some(tool::describe(&mut call, digest, &draft.arguments(), self.content));
                 }
                 let id = call.id.as_deref().filter(|_| trust_ids);
                 choice.echo.call(digest, id, &call.name, || hash.unwrap_or_default());
@@ -367,7 +388,7 @@ impl Parts for Reply {
                 self.output_size += text.raw().len();
                 self.choice().echo.text.extend_from_slice(text.raw());
             }
-            Part::Reasoning(text) if content => {
+            Part::Reasoning(text) if content || keep && self.output_size < MAX_UNCAPTURED => {
                 self.output_size += text.raw().len();
                 self.choice().reasoning.extend_from_slice(text.raw());
             }
@@ -400,6 +421,13 @@ impl Draft {
         const NESTING: usize = 128;
         self.pieces.ends_with(b"}")
             && Tape::default().parse(Str::new(&self.pieces).decode().as_bytes(), NESTING).is_ok()
+    }
+
+    fn arguments(&self) -> Cow<'_, str> {
+        match self.pieces.is_empty() {
+            true => String::from_utf8_lossy(&self.value),
+            false => Str::new(&self.pieces).decode(),
+        }
     }
 
     fn size_without_arguments(&self) -> usize {

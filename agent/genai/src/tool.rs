@@ -142,7 +142,8 @@ pub fn result_content(value: Json<'_>, cut: &mut bool) -> Text {
     }
 }
 
-fn result_text(block: Json<'_>) -> Option<Str<'_>> {
+/// The text of a result's block, if it is a string or a block of text.
+pub fn result_text(block: Json<'_>) -> Option<Str<'_>> {
     if block.is_string() {
         return Some(block.str());
     }
