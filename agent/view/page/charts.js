@@ -1,15 +1,18 @@
-// Tokens and cost, by step and by model.
+// Tokens and cost, by step and by model, and the context by step.
 
 /** With more steps, neighbours share a column. */
 const MOST_COLUMNS = 80;
 const MOST_MODELS = 10;
 
+/** @typedef {Figures & {request_bytes?: RequestBytes}} Measured */
+
 /**
  * @typedef {object} Measure
  * @property {string} name
+ * @property {FigureName} [figure] The one that may be an estimate.
  * @property {[string, string][]} series The class and the legend of each part of a stack.
- * @property {(figures: Figures) => number[]} parts
- * @property {(figures: Figures) => string} describe
+ * @property {(figures: Measured) => number[]} parts
+ * @property {(figures: Measured) => string} describe
  * @property {(value: number) => string} tick
  */
 
@@ -17,6 +20,7 @@ const MOST_MODELS = 10;
 const MEASURES = [
   {
     name: "Tokens",
+    figure: "input_tokens",
     series: [
       ["cached", "cached"],
       ["input", "input"],
@@ -35,6 +39,7 @@ const MEASURES = [
   },
   {
     name: "Cost",
+    figure: "cost_usd",
     series: [["cost", ""]],
     parts: (figures) => [amount(figures, "cost_usd") ?? 0],
     describe: (figures) => figure(figures, "cost_usd") || "unknown",
@@ -42,25 +47,51 @@ const MEASURES = [
   },
 ];
 
+/** @type {[keyof RequestBytes, string][]} */
+const CONTEXT_KINDS = [
+  ["system", "system prompt"],
+  ["tools", "tool definitions"],
+  ["messages", "messages"],
+  ["tool_results", "tool results"],
+];
+
+/** @type {Measure} */
+const CONTEXT = {
+  name: "Context",
+  series: CONTEXT_KINDS.map(([kind, label]) => [`part ${kind}`, label]),
+  parts: ({ request_bytes }) => CONTEXT_KINDS.map(([kind]) => request_bytes?.[kind] ?? 0),
+  describe: ({ request_bytes }) =>
+    request_bytes
+      ? CONTEXT_KINDS.map(([kind, label]) => `${label} ${bytes(request_bytes[kind])}`).join(", ")
+      : "unknown",
+  tick: (value) => bytes(value).replace(".0", ""),
+};
+
+/** @param {RequestBytes} request */
+function wholeRequest(request) {
+  return size(CONTEXT, { request_bytes: request });
+}
+
 /** The first round number that is no less. @param {number} value */
 function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
   return unit * ([1, 2, 3, 4, 6, 8].find((factor) => factor * unit >= value) ?? 10);
 }
 
-/** @param {Measure} measure @param {Figures} figures */
+/** @param {Measure} measure @param {Measured} figures */
 function size(measure, figures) {
   return measure.parts(figures).reduce((sum, part) => sum + part);
 }
 
-/** @param {Measure} measure @param {Figures} figures @param {number} scale */
+/** @param {Measure} measure @param {Measured} figures @param {number} scale */
 function stack(measure, figures, scale) {
   const parts = measure.parts(figures).map((value, at) => {
     const part = el("i", measure.series[at][0]);
     part.style.flexBasis = percent(value / scale);
     return value > 0 && part;
   });
-  return el("div", "stack", ...parts);
+  const isEstimated = measure.figure && best(figures, measure.figure)?.mark.includes("~");
+  return el("div", isEstimated ? "stack estimated" : "stack", ...parts);
 }
 
 /** @param {Measure} measure @param {string} by @param {Child} plot */
@@ -78,7 +109,8 @@ function chart(measure, by, plot) {
 /** @param {Span[]} calls @param {(span: Span) => void} choose */
 function stepCharts(calls, choose) {
   const stride = Math.ceil(calls.length / MOST_COLUMNS);
-  return MEASURES.map((measure) => {
+  const measures = calls.some((call) => call.request_bytes) ? [...MEASURES, CONTEXT] : MEASURES;
+  return measures.map((measure) => {
     const sizes = calls.map((call) => size(measure, call));
     /** The place of the largest call in each column. @type {number[]} */
     const shown = [];

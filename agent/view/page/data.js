@@ -17,11 +17,16 @@ function stored(at) {
   return JSON.parse(RECORDING.pool[at]);
 }
 
-/** The calls of the run at `at`, without its sub-agents'. @param {Span[]} spans @param {number} at */
+/** Whether it is a call that takes a conversation. @param {Span} span */
+function isPrompted(span) {
+  return span.kind === "call" && !["embeddings", "rerank"].includes(span.operation ?? "");
+}
+
+/** The prompted calls of the run at `at`, without its sub-agents'. @param {Span[]} spans @param {number} at */
 function ownCalls(spans, at) {
   const calls = [];
   for (let next = at + 1; next < spans.length && spans[next].depth > spans[at].depth; next++) {
-    if (spans[next].kind === "call" && spans[next].depth === spans[at].depth + 1) calls.push(spans[next]);
+    if (isPrompted(spans[next]) && spans[next].depth === spans[at].depth + 1) calls.push(spans[next]);
   }
   return calls;
 }
@@ -34,9 +39,7 @@ function question(call) {
 
 /** What tells a trace from the others: its question, or else its tools. @param {Trace} trace */
 function subject({ spans }) {
-  const part = question(spans.find((span) => span.kind === "call"))?.parts.findLast(
-    (part) => part.type === "text",
-  );
+  const part = question(spans.find(isPrompted) ?? spans[0])?.parts.findLast((part) => part.type === "text");
   if (part?.type === "text") return part.content.slice(0, SUBJECT);
   const tools = new Set(spans.filter((span) => span.kind === "tool").map((span) => span.name));
   return [...tools].join(", ").slice(0, SUBJECT);

@@ -6,10 +6,16 @@ const RECENT_MESSAGES = 3;
 
 /** @param {Span} span @param {Span[]} spans Its trace's. @param {Finding[]} findings */
 function spanDetails(span, spans, findings) {
-  const { facts = [], texts = [], conversation } = span.details ?? {};
+  if (span.more) return moreDetails(span.name, span.more);
+  const { facts = [], texts = [], conversation, found } = span.details ?? {};
   const rows = [...ownFacts(span), ...facts.map(stored), ["Span id", span.id]].filter(([, value]) => value);
   return [
-    el("div", "heading", el("h2", "", span.name), el("p", "", span.operation ?? span.kind)),
+    el(
+      "div",
+      "heading",
+      el("h2", "", span.name),
+      el("p", "", span.target, span.target && " · ", span.operation ?? span.kind),
+    ),
     el("dl", "stats", ...spanStats(span)),
     findings.length > 0 &&
       el(
@@ -17,11 +23,17 @@ function spanDetails(span, spans, findings) {
         "",
         ...findings.map((finding) => el("p", "finding", badge(finding), " ", finding.message)),
       ),
+    span.time_ms && timeSection(span.time_ms),
+    span.effects && effectsSection(span.effects),
     conversation && conversationOf(conversation),
     span.kind === "run" && gist(ownCalls(spans, spans.indexOf(span))),
     ...texts
       .map(stored)
       .map(([label, text]) => el("section", "", el("h3", "", label), longText(text, "code"))),
+    found && foundSection(found),
+    span.context && contextSection(span.context),
+    span.request_bytes &&
+      contextSection({ first: span.request_bytes, largest: span.request_bytes, results: [] }),
     el(
       "section",
       "",
@@ -34,12 +46,41 @@ function spanDetails(span, spans, findings) {
   ];
 }
 
+/** @param {string} name @param {NonNullable<Span["more"]>} more */
+function moreDetails(name, { owner, hidden, totals }) {
+  const hints = [
+    hidden > 0 && `A click or Enter on this row shows ${count(hidden)} of them.`,
+    totals.omitted > 0 &&
+      "A tool keeps the spans of its first, longest and failed effects, and counts the rest.",
+  ];
+  return [
+    el("div", "heading", el("h2", "", name), el("p", "", `in ${owner.name}`)),
+    effectsSection([totals]),
+    el("section", "", ...hints.map((hint) => hint && el("p", "hint", hint))),
+  ];
+}
+
 /** @param {Span} span */
 function spanStats(span) {
   const first = span.first_chunk_ms !== undefined && `first chunk ${duration(span.first_chunk_ms)}`;
   const time = stat("Time", elapsed(span), first);
-  if (span.kind === "leaf") return [time];
-  if (span.kind === "tool") return [time, stat("Result", figure(span, "result_bytes"))];
+  /** @type {(name: string, value: number | undefined, format?: (value: number) => string) => Child} */
+  const known = (name, value, format = count) => value !== undefined && stat(name, format(value));
+  if (span.kind === "leaf") {
+    return [
+      time,
+      known("Exit code", span.exit_code),
+      known("CPU", span.cpu_ms, duration),
+      known("Peak memory", span.peak_memory_bytes, bytes),
+      known("Status", span.status),
+      known("Response", span.response_bytes, bytes),
+      known("Rows", span.rows),
+      known("Documents", span.documents),
+    ];
+  }
+  if (span.kind === "tool") {
+    return [time, known("Busy", span.busy_ms, duration), stat("Result", figure(span, "result_bytes"))];
+  }
   return [
     time,
     stat("In", figure(span, "input_tokens"), cached(span) && `${cached(span)} cached`),
@@ -56,6 +97,7 @@ function ownFacts(span) {
     ["End", span.end ?? span.finish_reasons?.join(", ")],
     ["Incomplete", span.incomplete],
     ["Usage", span.usage_missing && "not in the response"],
+    ["Estimate", figure(span, "input_tokens").includes("~") && "~ marks overhear's own count"],
     ["Seen twice", span.duplicate && "another span has its tokens and cost"],
     ["Seen at", span.role !== "client" && span.role],
     ["Timing", span.inferred && "inferred from the model calls around it"],

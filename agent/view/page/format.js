@@ -18,7 +18,12 @@ function count(number) {
 
 /** @param {number} number @param {string} noun */
 function counted(number, noun) {
-  return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+  return `${count(number)} ${number === 1 ? noun : plural(noun)}`;
+}
+
+/** @param {string} noun */
+function plural(noun) {
+  return noun.endsWith("ry") ? `${noun.slice(0, -1)}ies` : noun + (/(s|ch)$/.test(noun) ? "es" : "s");
 }
 
 /** @param {number} usd */
@@ -50,21 +55,40 @@ function moment(time) {
   return MOMENT.format(new Date(time));
 }
 
-/** A figure or its lower bound. @param {Figures} figures @param {FigureName} name */
+/** A figure's keys and their marks, the most complete first. */
+const BOUNDS = /** @type {const} */ ([
+  ["_estimated", "~"],
+  ["_estimated_at_least", "≥~"],
+  ["", ""],
+  ["_at_least", "≥"],
+]);
+
+/** The best that is known of a figure. @param {Figures} figures @param {FigureName} name */
+function best(figures, name) {
+  for (const [ending, mark] of BOUNDS) {
+    const value = figures[`${name}${ending}`];
+    if (value !== undefined) return { value, mark };
+  }
+  return undefined;
+}
+
+/** @param {Figures} figures @param {FigureName} name */
 function amount(figures, name) {
-  return figures[name] ?? figures[`${name}_at_least`];
+  return best(figures, name)?.value;
 }
 
 /** A figure as text, with its bound marked. Empty if unknown. @param {Figures} figures @param {FigureName} name */
 function figure(figures, name) {
-  const value = amount(figures, name);
+  const known = best(figures, name);
   const format = name === "cost_usd" ? dollars : name === "result_bytes" ? bytes : count;
-  return value === undefined ? "" : (name in figures ? "" : "≥") + format(value);
+  return known ? known.mark + format(known.value) : "";
 }
 
 /** The share of input that came from the prompt cache, if any did. @param {Figures} figures */
 function cachedShare(figures) {
-  const [read, input] = [amount(figures, "cache_read_tokens"), amount(figures, "input_tokens")];
+  const read = amount(figures, "cache_read_tokens");
+  // An estimate says nothing of the cache.
+  const input = figures.input_tokens ?? figures.input_tokens_at_least;
   return read && input ? read / input : undefined;
 }
 

@@ -118,7 +118,7 @@ class Grid {
     row.style.top = `${at * ROW}px`;
     row.addEventListener("click", () => {
       this.select(at);
-      if (this.options.openOnClick) this.options.onOpen?.(this.rows[at]);
+      if (this.options.opensOnClick?.(this.rows[at])) this.options.onOpen?.(this.rows[at]);
     });
     return row;
   }
@@ -163,8 +163,8 @@ function usageColumns(sortable) {
     key: sortable ? (row) => amount(row, name) : undefined,
   });
   return [
-    column("In", "input_tokens", sortable ? "104px" : "76px"),
-    column("Out", "output_tokens", sortable ? "92px" : "62px"),
+    column("In", "input_tokens", sortable ? "104px" : "80px"),
+    column("Out", "output_tokens", sortable ? "92px" : "68px"),
     {
       title: "Cached",
       width: sortable ? "76px" : "60px",

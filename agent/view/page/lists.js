@@ -81,7 +81,11 @@ class RunList {
 /** @param {Trace} trace */
 function searchWords(trace) {
   const words = new Set([trace.id, trace.service, subject(trace)]);
-  for (const span of trace.spans) words.add(span.name).add(span.error ?? "");
+  for (const span of trace.spans)
+    words
+      .add(span.name)
+      .add(span.error ?? "")
+      .add(span.target ?? "");
   for (const finding of trace.findings) words.add(finding.title);
   return [...words].join("\n").toLowerCase();
 }
@@ -123,9 +127,10 @@ function listFindings(traces, open) {
         cell: (row) => el("span", "quiet", moment(row.trace.start)),
       },
     ],
-    empty: "No loop, cut-off answer, retry, failure, context jump or cache miss was found.",
+    empty:
+      "No loop, cut-off answer, retry, failure, slow effect, empty search, context jump or cache miss was found.",
     onOpen: (row) => open(row.trace, row.finding),
-    openOnClick: true,
+    opensOnClick: () => true,
   });
 
   const kinds = [["All", rows], ...Map.groupBy(rows, (row) => row.finding.title)];
@@ -169,12 +174,19 @@ function listTotals({ models, tools, totals }) {
     (row) => amount(row, "result_bytes"),
     (row) => figure(row, "result_bytes"),
   );
+  const effects = numbers("Effects", (row) => row.effects);
+  const busy = numbers(
+    "Busy",
+    (row) => row.busy_ms,
+    (row) => (row.effects ? duration(row.busy_ms ?? 0) : ""),
+  );
   new Grid(byId("model-list"), {
     columns: [...shared("Model"), retries, ...usageColumns(true)],
     empty: "No model was called.",
   }).show(models);
-  new Grid(byId("tool-list"), { columns: [...shared("Tool"), results], empty: "No tool was called." }).show(
-    tools,
-  );
+  new Grid(byId("tool-list"), {
+    columns: [...shared("Tool"), effects, busy, results],
+    empty: "No tool was called.",
+  }).show(tools);
   fill(byId("model-charts"), modelCharts(models.filter((model) => model.role === totals.role)));
 }

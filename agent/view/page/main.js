@@ -42,7 +42,11 @@ function summarise({ title, totals, traces, notes }) {
     number > 0 && el("span", "error", `${count(number)} failed`);
   fill(byId("summary"), [
     stat("Agent runs", count(totals.runs), `in ${counted(totals.traces, "trace")}`),
-    stat("Model calls", count(totals.model_calls), failed(totals.failed_calls)),
+    stat(
+      "Model calls",
+      count(totals.model_calls),
+      failed(totals.failed_calls) || (totals.unread_calls > 0 && `and ${count(totals.unread_calls)} unread`),
+    ),
     stat("Tool calls", count(totals.tool_calls), failed(totals.tool_errors)),
     stat("Tokens in", figure(totals, "input_tokens"), cached(totals) && `${cached(totals)} cached`),
     stat("Tokens out", figure(totals, "output_tokens")),

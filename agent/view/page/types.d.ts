@@ -1,13 +1,20 @@
-// The data that json/document.rs and page/details.rs write. Each figure is absent if it is not known.
+// The data that json/ and page/details.rs write. Each figure is absent if it is not known.
 
 type FigureName = "input_tokens" | "output_tokens" | "cache_read_tokens" | "cost_usd" | "result_bytes";
-type Figures = Partial<Record<FigureName | `${FigureName}_at_least`, number>>;
+type Figures = Partial<Record<`${FigureName}${"" | "_estimated"}${"" | "_at_least"}`, number>>;
 
 interface Recording {
   title: string;
   totals: Figures &
     Record<
-      "traces" | "runs" | "findings" | "model_calls" | "failed_calls" | "tool_calls" | "tool_errors",
+      | "traces"
+      | "runs"
+      | "findings"
+      | "model_calls"
+      | "failed_calls"
+      | "tool_calls"
+      | "tool_errors"
+      | "unread_calls",
       number
     > & { role: string };
   models: TotalRow[];
@@ -26,6 +33,8 @@ interface TotalRow extends Figures {
   retries?: number;
   duration_ms: number;
   inferred?: boolean;
+  effects?: number;
+  busy_ms?: number;
 }
 
 interface Trace extends Figures {
@@ -48,7 +57,7 @@ interface Finding {
 
 interface Span extends Figures {
   id: string;
-  kind: "call" | "tool" | "run" | "leaf" | "workflow";
+  kind: "call" | "tool" | "run" | "leaf" | "workflow" | "more";
   name: string;
   depth: number;
   offset_ms: number;
@@ -68,13 +77,51 @@ interface Span extends Figures {
   inferred?: true;
   unanswered?: true;
   end?: string;
+  request_bytes?: RequestBytes;
+  time_ms?: Record<string, number>;
+  context?: Growth;
+  effects?: EffectTotals[];
+  busy_ms?: number;
+  target?: string;
+  exit_code?: number;
+  cpu_ms?: number;
+  peak_memory_bytes?: number;
+  status?: number;
+  response_bytes?: number;
+  rows?: number;
+  documents?: number;
+  folded?: true;
   details?: Detail;
+  /** Only on the rows that the page makes for effects that it does not show. */
+  more?: { owner: Span; hidden: number; totals: EffectTotals };
+}
+
+type RequestBytes = Record<"system" | "tools" | "messages" | "tool_results", number>;
+
+interface Growth {
+  first: RequestBytes;
+  largest: RequestBytes;
+  results: { tool: string; calls: number; bytes: number }[];
+}
+
+interface EffectTotals {
+  kind: string;
+  count: number;
+  failed: number;
+  omitted: number;
+  busy_ms: number;
 }
 
 interface Detail {
   facts: number[];
   texts?: number[];
   conversation?: Conversation;
+  found?: Found;
+}
+
+interface Found {
+  documents: number[];
+  cut: boolean;
 }
 
 interface Conversation {
@@ -124,6 +171,6 @@ interface GridOptions<Row> {
   onSelect?(row: Row | undefined): void;
   /** Enter was pressed on a row. */
   onOpen?(row: Row): void;
-  /** A click opens a row too. */
-  openOnClick?: boolean;
+  /** Whether a click opens this row too. */
+  opensOnClick?(row: Row): boolean;
 }

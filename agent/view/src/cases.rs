@@ -86,7 +86,11 @@ impl Cases {
 
     fn case<'a>(&'a self, trace: &Trace, head: &'a Node, steps: &[&'a Node]) -> Option<Case<'a>> {
         let span = |node: &Node| &self.spans[&node.context];
-        let calls: Vec<_> = steps.iter().copied().filter(|node| node.counted_call().is_some()).collect();
+        let mut calls: Vec<_> = steps.iter().copied().filter(|node| node.counted_call().is_some()).collect();
+        // A run may begin with the embedding for its search, which is not its input.
+        if calls.iter().any(|node| node.prompted_call().is_some()) {
+            calls.retain(|node| node.prompted_call().is_some());
+        }
         let (&first, &last) = (calls.first()?, calls.last()?);
         let (asked, answered) = (content(span(first))?, content(span(last)));
         let messages =

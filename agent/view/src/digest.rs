@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use overhear_model::leaf::LeafKind;
 use overhear_model::span::{Role, TraceId};
 
 use crate::findings::Fault;
-use crate::node::Kind;
+use crate::inside::KindTotals;
+use crate::node::{Kind, Node};
 use crate::tally::Tally;
 use crate::trace::Trace;
 
 /// Names in one table. The rest share a row.
 const NAMES: usize = 500;
 pub const OTHERS: &str = "(others)";
+/// Unread APIs that are named. The rest share a count.
+const UNREAD_APIS: usize = 50;
 /// Traces remembered for each kind of finding.
 const EXAMPLES: usize = 3;
 
@@ -22,6 +26,9 @@ pub struct Digest {
     pub joined_late: u64,
     /// By role, outermost first. They are never added up, as two roles may have seen the same call.
     sections: [Section; 3],
+    pub effects: BTreeMap<LeafKind, KindTotals>,
+    /// How many calls look billed but could not be read, by their host and API.
+    pub unread: BTreeMap<String, u64>,
     pub faults: BTreeMap<Fault, Sightings>,
     /// Whole calls are known to be missing.
     partial: bool,
@@ -47,7 +54,17 @@ impl Digest {
     pub fn add(&mut self, trace: &Trace) {
         self.joined_late += u64::from(trace.is_joined_late());
         for entry in &trace.entries {
-            let (node, section) = (&entry.node, &mut self.sections[entry.node.role as usize]);
+            let node = &entry.node;
+            let mut tally = Tally::of(node);
+            self.add_unread(node, tally.unread_calls);
+            if let Some(inside) = &entry.inside {
+                for totals in &inside.kinds {
+                    self.effects.entry(totals.kind).and_modify(|sum| sum.add(totals)).or_insert(*totals);
+                }
+                tally.effects = inside.kinds.iter().map(|totals| totals.count).fold(0, u64::saturating_add);
+                tally.effect_time = inside.busy;
+            }
+            let section = &mut self.sections[node.role as usize];
             let table = match &node.kind {
                 Kind::Call(call) if !call.duplicate => &mut section.models,
                 Kind::Tool(_) => &mut section.tools,
@@ -57,7 +74,6 @@ impl Digest {
                 }
                 _ => continue,
             };
-            let tally = Tally::of(node);
             table.add(node.label(), &tally);
             section.total.add(&tally);
         }
@@ -68,6 +84,24 @@ impl Digest {
                 sightings.examples.push(trace.id);
             }
         }
+    }
+
+    fn add_unread(&mut self, node: &Node, calls: u64) {
+        if calls == 0 {
+            return;
+        }
+        let place = node.effect().into_iter().flat_map(|effect| effect.target.iter().chain(&effect.api));
+        let place = place.map(String::as_str).collect::<Vec<_>>().join(" ");
+        let has_room = self.unread.len() < UNREAD_APIS || self.unread.contains_key(&place);
+        let count = self
+            .unread
+            .entry(if has_room && !place.is_empty() { place } else { OTHERS.to_owned() })
+            .or_default();
+        *count = count.saturating_add(calls);
+    }
+
+    pub fn unread_calls(&self) -> u64 {
+        self.unread.values().copied().fold(0, u64::saturating_add)
     }
 
     /// Makes the totals lower bounds.
@@ -81,16 +115,21 @@ impl Digest {
         sections.filter(|(_, section)| section.total.calls + section.total.tools > 0)
     }
 
-    /// Of the outermost role that saw a call.
+    /// The outermost role that saw a call.
+    pub fn main_section(&self) -> Option<(Role, &Section)> {
+        self.sections().min_by_key(|(_, section)| section.total.calls == 0)
+    }
+
+    /// Of the main section.
     pub fn total(&self) -> (Role, Tally) {
-        let chosen = self.sections().min_by_key(|(_, section)| section.total.calls == 0);
-        let (role, total) = chosen.map(|(role, section)| (role, section.total)).unwrap_or_default();
+        let (role, total) =
+            self.main_section().map(|(role, section)| (role, section.total)).unwrap_or_default();
         (role, self.bounded(total))
     }
 
     /// Marks a sum as a lower bound if calls are missing.
     pub fn bounded(&self, mut tally: Tally) -> Tally {
-        if self.partial || self.joined_late > 0 {
+        if self.partial || self.joined_late > 0 || !self.unread.is_empty() {
             tally.mark_partial();
         }
         tally
@@ -101,8 +140,8 @@ impl Table {
     /// Dearest first, then by tokens and time.
     pub fn ranked(&self) -> Vec<(&str, &Tally)> {
         let mut rows: Vec<_> = self.0.iter().map(|(name, tally)| (name.as_str(), tally)).collect();
-        let cost = |tally: &Tally| tally.cost.value.unwrap_or_default();
-        let size = |tally: &Tally| (tally.input.value, tally.tool_time);
+        let cost = |tally: &Tally| tally.cost.best.value.unwrap_or_default();
+        let size = |tally: &Tally| (tally.input.best.value, tally.effect_time, tally.tool_time);
         rows.sort_by(|(_, a), (_, b)| cost(b).total_cmp(&cost(a)).then(size(b).cmp(&size(a))));
         rows.sort_by_key(|&(name, _)| name == OTHERS);
         rows

@@ -28,14 +28,18 @@ pub fn count(number: u64) -> String {
     digits
 }
 
-/// `1 call`, `2 calls`, `2 processes`
+/// `1 call`, `2 calls`
 pub fn counted(number: u64, noun: &str) -> String {
-    let ending = match number {
-        1 => "",
-        _ if noun.ends_with('s') => "es",
-        _ => "s",
-    };
-    format!("{} {noun}{ending}", count(number))
+    format!("{} {}", count(number), if number == 1 { noun.to_owned() } else { plural(noun) })
+}
+
+/// `calls`, `processes`, `searches`, `queries`
+pub fn plural(noun: &str) -> String {
+    match noun.strip_suffix("ry") {
+        Some(stem) => format!("{stem}ries"),
+        None if noun.ends_with('s') || noun.ends_with("ch") => format!("{noun}es"),
+        None => format!("{noun}s"),
+    }
 }
 
 /// With enough decimals that no real cost reads as zero.

@@ -8,8 +8,11 @@
 
 mod cases;
 mod digest;
+mod effect;
 mod findings;
 mod format;
+mod growth;
+mod inside;
 mod json;
 mod node;
 mod page;
@@ -17,6 +20,7 @@ mod recording;
 mod tally;
 mod terminal;
 mod text;
+mod time_split;
 mod trace;
 
 pub use cases::Cases;

@@ -1,13 +1,18 @@
 //! What the views keep of a span. It has no field that could hold content.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use overhear_model::call::{Operation, ToolCall, Usage};
+use overhear_model::call::{Cost, Operation, ToolCall, Usage};
+use overhear_model::estimate::{Estimate, RequestBytes};
 use overhear_model::hash::Hash;
 use overhear_model::http::Incomplete;
+use overhear_model::leaf::EffectTotals;
 use overhear_model::memory::{HeapSize, allocation};
 use overhear_model::span::{Billing, ModelSpan, Role, RunEnd, Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
+
+use crate::effect::Effect;
 
 /// Bytes kept of an observed name.
 const NAME_LIMIT: usize = 256;
@@ -21,7 +26,7 @@ pub struct Node {
     pub root: bool,
     pub start: Time,
     pub end: Time,
-    /// The model's, tool's, agent's or workflow's. Empty if unknown.
+    /// The model's, tool's, leaf's, agent's or workflow's. Empty if unknown.
     pub name: String,
     pub service: String,
     pub pid: Option<u32>,
@@ -36,8 +41,7 @@ pub enum Kind {
     Call(Box<Call>),
     Tool(Tool),
     Run(Run),
-    /// With the word for its kind.
-    Leaf(String),
+    Leaf(Box<Effect>),
     Workflow,
 }
 
@@ -48,6 +52,10 @@ pub struct Call {
     /// Empty for a duplicate.
     pub usage: Usage,
     pub cost: Option<f64>,
+    /// In place of `cost`.
+    pub cost_at_least: Option<f64>,
+    pub estimate: Option<Estimate>,
+    pub request_bytes: Option<RequestBytes>,
     pub billing: Billing,
     pub usage_missing: bool,
     pub duplicate: bool,
@@ -73,6 +81,7 @@ pub struct Tool {
     pub result_bytes: Option<u64>,
     pub inferred: bool,
     pub unanswered: bool,
+    pub effects: Vec<EffectTotals>,
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +92,7 @@ pub struct Run {
     pub max_repeats: u64,
     pub joined_late: bool,
     pub unplaced_calls: Option<u64>,
+    pub unread_calls: u64,
     /// Names and argument hashes of the tool calls that have no span.
     pub unanswered: Vec<(String, Option<Hash>)>,
 }
@@ -103,6 +113,7 @@ impl Node {
                     result_bytes: tool.result_bytes,
                     inferred: tool.inferred,
                     unanswered: tool.unanswered,
+                    effects: tool.effects.clone(),
                 }),
             ),
             SpanKind::Run(run) => {
@@ -113,11 +124,12 @@ impl Node {
                     max_repeats: run.max_repeats,
                     joined_late: run.joined_late,
                     unplaced_calls: run.unplaced_calls,
+                    unread_calls: run.unread_calls.unwrap_or_default(),
                     unanswered: run.unanswered.iter().take(LIST_LIMIT).map(identity).collect(),
                 };
                 (span.agent.name.as_ref(), Kind::Run(run))
             }
-            SpanKind::Leaf(leaf) => (Some(&leaf.name), Kind::Leaf(clip(leaf.kind.as_str()))),
+            SpanKind::Leaf(leaf) => (Some(&leaf.name), Kind::Leaf(Box::new(Effect::new(leaf)))),
             SpanKind::Workflow { name } => (Some(name), Kind::Workflow),
         };
         Self {
@@ -148,6 +160,11 @@ impl Node {
         self.call().filter(|call| !call.duplicate)
     }
 
+    /// The same, if it takes a conversation. An embedding's input is no part of its run's context.
+    pub fn prompted_call(&self) -> Option<&Call> {
+        self.counted_call().filter(|call| call.operation.generates())
+    }
+
     pub fn tool(&self) -> Option<&Tool> {
         match &self.kind {
             Kind::Tool(tool) => Some(tool),
@@ -162,6 +179,23 @@ impl Node {
         }
     }
 
+    pub fn effect(&self) -> Option<&Effect> {
+        match &self.kind {
+            Kind::Leaf(effect) => Some(effect),
+            _ => None,
+        }
+    }
+
+    /// Where an effect went, unless its name says so.
+    pub fn target(&self) -> Option<&str> {
+        self.effect()?.target.as_deref().filter(|target| self.name.split(' ').all(|word| word != *target))
+    }
+
+    /// The part of its time that lies within `other`'s.
+    pub fn within(&self, other: &Self) -> Range<Time> {
+        self.start.clamp(other.start, other.end)..self.end.clamp(other.start, other.end)
+    }
+
     pub fn duration(&self) -> Duration {
         self.end.since(self.start)
     }
@@ -173,7 +207,7 @@ impl Node {
             Kind::Call(_) => "unknown model",
             Kind::Tool(_) => "unknown tool",
             Kind::Run(_) => "agent run",
-            Kind::Leaf(kind) => kind,
+            Kind::Leaf(effect) => effect.kind.as_str(),
             Kind::Workflow => "workflow",
         }
     }
@@ -184,8 +218,9 @@ impl Node {
         let kind = match &self.kind {
             Kind::Call(call) => call.heap_size(),
             Kind::Run(run) => run.unanswered.heap_size(),
-            Kind::Leaf(kind) => kind.heap_size(),
-            Kind::Tool(_) | Kind::Workflow => 0,
+            Kind::Leaf(effect) => effect.heap_size(),
+            Kind::Tool(tool) => tool.effects.heap_size(),
+            Kind::Workflow => 0,
         };
         allocation(size_of::<Self>()) + texts.map(HeapSize::heap_size).sum::<usize>() + kind
     }
@@ -197,15 +232,17 @@ impl Call {
     fn new(model: &ModelSpan, failed: bool) -> Self {
         let inference = &model.inference;
         let counts = !model.duplicate;
+        let sane = |usd: &f64| counts && (0.0..1e12).contains(usd);
+        let usd = |cost: &Option<Cost>| cost.as_ref().map(|cost| cost.usd).filter(sane);
+        let estimate = inference.estimate.filter(|_| counts);
         Self {
             operation: inference.operation,
             step: model.step,
             usage: if counts { inference.usage } else { Usage::default() },
-            cost: inference
-                .cost
-                .as_ref()
-                .map(|cost| cost.usd)
-                .filter(|usd| counts && (0.0..1e12).contains(usd)),
+            cost: usd(&inference.cost),
+            cost_at_least: usd(&inference.cost_at_least).filter(|_| inference.cost.is_none()),
+            estimate: estimate.map(|it| Estimate { cost_usd: it.cost_usd.filter(sane), ..it }),
+            request_bytes: inference.request_bytes,
             billing: model.billing(failed),
             usage_missing: counts && inference.usage_missing,
             duplicate: model.duplicate,

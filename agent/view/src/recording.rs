@@ -11,7 +11,7 @@ use crate::format::{counted, trace_id};
 use crate::json::document::Document;
 use crate::node::Node;
 use crate::page::details::Details;
-use crate::text::block::Block;
+use crate::text::block::{Block, Fold};
 use crate::text::trees::Trees;
 use crate::text::{Look, notes, totals};
 use crate::trace::Trace;
@@ -32,6 +32,7 @@ pub struct Recording {
     pub(crate) digest: Digest,
     pub(crate) damaged_lines: u64,
     pub(crate) details: Details,
+    fold: Fold,
 }
 
 /// A trace's id, or the start of it.
@@ -69,7 +70,7 @@ impl Loader {
         // Before any is left out, since a finding can rest on an earlier trace.
         let mut detector = Detector::default();
         for trace in &mut traces {
-            trace.findings = detector.examine(trace);
+            trace.set_findings(detector.examine(trace));
         }
         if let Some(prefix) = only {
             let id = prefix.choose(traces.iter().map(|trace| trace.id))?;
@@ -81,7 +82,8 @@ impl Loader {
         if damaged_lines > 0 || traces.iter().any(|trace| trace.lacks_calls) {
             digest.mark_partial();
         }
-        Ok(Recording { traces, digest, damaged_lines, details: self.details.unwrap_or_default() })
+        let fold = if only.is_some() { Fold::Nothing } else { Fold::Effects };
+        Ok(Recording { traces, digest, damaged_lines, details: self.details.unwrap_or_default(), fold })
     }
 }
 
@@ -97,7 +99,7 @@ impl Recording {
         }
         let (mut trees, mut text) = (Trees::default(), String::new());
         for (batch, traces) in self.traces.chunks(BATCH).enumerate() {
-            trees.write(traces.iter().map(|trace| Block::new(trace, false)), look, &mut text);
+            trees.write(traces.iter().map(|trace| Block::new(trace, self.fold)), look, &mut text);
             out.write_all(if batch == 0 { text.trim_start_matches('\n') } else { &text }.as_bytes())?;
             text.clear();
         }

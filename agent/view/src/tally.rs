@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use overhear_model::call::Operation;
+use overhear_model::leaf::LeafKind;
 use overhear_model::span::Billing;
 
-use crate::node::{Kind, Node};
+use crate::node::{Call, Kind, Node};
 
 /// Sums over model calls and tools.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,19 +16,38 @@ pub struct Tally {
     pub retries: u64,
     pub incomplete_calls: u64,
     pub unmetered_calls: u64,
-    /// Calls with usage but no price.
+    /// Calls with usage but no whole price.
     pub unpriced_calls: u64,
+    /// Calls whose cost is a lower bound.
+    pub partly_priced_calls: u64,
+    pub estimated_calls: u64,
+    /// Those of them whose estimate is a lower bound.
+    pub partly_estimated_calls: u64,
+    /// Calls that look billed but could not be read. They are not among `calls`.
+    pub unread_calls: u64,
     pub call_time: Duration,
-    pub input: Sum<u64>,
-    pub output: Sum<u64>,
+    pub input: Figure<u64>,
+    pub output: Figure<u64>,
     pub cache_read: Option<u64>,
-    pub cost: Sum<f64>,
+    pub cost: Figure<f64>,
     pub tools: u64,
     pub failed_tools: u64,
     pub tool_time: Duration,
     /// Some of `tool_time` is an upper bound.
     pub tool_time_inferred: bool,
     pub result_bytes: Sum<u64>,
+    pub effects: u64,
+    /// The tools' time with at least one effect under way.
+    pub effect_time: Duration,
+}
+
+/// A sum of what providers stated, and the same sum with overhear's estimates where they stated nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figure<T> {
+    pub stated: Sum<T>,
+    pub best: Sum<T>,
+    /// Without one, `best` equals `stated`.
+    pub has_estimate: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,35 +64,57 @@ impl Tally {
         let failed = u64::from(node.error.is_some());
         match &node.kind {
             Kind::Call(call) if !call.duplicate => {
-                let is_billed = call.billing != Billing::Refused;
-                let is_unmetered = call.billing == Billing::Unmetered;
-                let input = Sum::term(call.usage.input, is_unmetered && call.operation != Operation::Rerank);
-                let output = Sum::term(call.usage.output, is_unmetered && call.operation.generates());
+                Self { failed_calls: failed, call_time: node.duration(), ..Self::of_call(call) }
+            }
+            Kind::Tool(tool) => {
+                // Unread calls that have spans are counted there.
+                let unread = tool.effects.iter().find(|totals| totals.kind == LeafKind::Unread);
                 Self {
-                    calls: 1,
-                    failed_calls: failed,
-                    retries: call.retries,
-                    incomplete_calls: call.incomplete.is_some().into(),
-                    unmetered_calls: is_unmetered.into(),
-                    unpriced_calls: (call.billing == Billing::Unpriced).into(),
-                    call_time: node.duration(),
-                    input,
-                    output,
-                    cache_read: call.usage.cache_read,
-                    cost: Sum::term(call.cost, is_billed),
-                    ..Self::default()
+                    tools: 1,
+                    failed_tools: failed,
+                    tool_time: node.duration(),
+                    tool_time_inferred: tool.inferred,
+                    result_bytes: Sum::term(tool.result_bytes, !tool.unanswered),
+                    ..Self::of_unread(unread.map_or(0, |totals| totals.omitted))
                 }
             }
-            Kind::Tool(tool) => Self {
-                tools: 1,
-                failed_tools: failed,
-                tool_time: node.duration(),
-                tool_time_inferred: tool.inferred,
-                result_bytes: Sum::term(tool.result_bytes, !tool.unanswered),
-                ..Self::default()
-            },
+            Kind::Leaf(effect) => Self::of_unread((effect.kind == LeafKind::Unread).into()),
             _ => Self::default(),
         }
+    }
+
+    fn of_call(call: &Call) -> Self {
+        let is_unmetered = call.billing == Billing::Unmetered;
+        let input = Sum::term(call.usage.input, is_unmetered && call.operation != Operation::Rerank);
+        let output = Sum::term(call.usage.output, is_unmetered && call.operation.generates());
+        let cost = match call.cost_at_least {
+            Some(usd) => Sum { value: Some(usd), partial: true },
+            None => Sum::term(call.cost, call.billing != Billing::Refused),
+        };
+        let estimate = call.estimate.unwrap_or_default();
+        Self {
+            calls: 1,
+            retries: call.retries,
+            incomplete_calls: call.incomplete.is_some().into(),
+            unmetered_calls: is_unmetered.into(),
+            unpriced_calls: (call.billing == Billing::Unpriced).into(),
+            partly_priced_calls: call.cost_at_least.is_some().into(),
+            estimated_calls: call.estimate.is_some().into(),
+            partly_estimated_calls: estimate.lower_bound.into(),
+            input: Figure::term(input, estimate.input_tokens, estimate.lower_bound),
+            output: Figure::term(output, estimate.output_tokens, estimate.lower_bound),
+            cache_read: call.usage.cache_read,
+            cost: Figure::term(cost, estimate.cost_usd, estimate.lower_bound),
+            ..Self::default()
+        }
+    }
+
+    fn of_unread(calls: u64) -> Self {
+        let mut tally = Self { unread_calls: calls, ..Self::default() };
+        if calls > 0 {
+            tally.mark_partial();
+        }
+        tally
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -82,6 +124,10 @@ impl Tally {
         self.incomplete_calls += other.incomplete_calls;
         self.unmetered_calls += other.unmetered_calls;
         self.unpriced_calls += other.unpriced_calls;
+        self.partly_priced_calls += other.partly_priced_calls;
+        self.estimated_calls += other.estimated_calls;
+        self.partly_estimated_calls += other.partly_estimated_calls;
+        self.unread_calls = self.unread_calls.saturating_add(other.unread_calls);
         self.call_time = self.call_time.saturating_add(other.call_time);
         self.input.add(other.input, u64::saturating_add);
         self.output.add(other.output, u64::saturating_add);
@@ -92,18 +138,40 @@ impl Tally {
         self.tool_time = self.tool_time.saturating_add(other.tool_time);
         self.tool_time_inferred |= other.tool_time_inferred;
         self.result_bytes.add(other.result_bytes, u64::saturating_add);
+        self.effects = self.effects.saturating_add(other.effects);
+        self.effect_time = self.effect_time.saturating_add(other.effect_time);
     }
 
     /// Notes that whole calls are missing from it.
     pub fn mark_partial(&mut self) {
-        self.input.partial = true;
-        self.output.partial = true;
-        self.cost.partial = true;
+        self.input.mark_partial();
+        self.output.mark_partial();
+        self.cost.mark_partial();
     }
 
     /// The share of the known input that came from the prompt cache, rounded down.
     pub fn cached_percent(&self) -> Option<u128> {
-        (u128::from(self.cache_read?) * 100).checked_div(self.input.value?.into())
+        (u128::from(self.cache_read?) * 100).checked_div(self.input.stated.value?.into())
+    }
+}
+
+impl<T: Copy + PartialOrd> Figure<T> {
+    /// An estimate takes the place only of what is missing, or of a lower bound that it exceeds.
+    fn term(stated: Sum<T>, estimate: Option<T>, is_lower_bound: bool) -> Self {
+        let has_estimate = (stated.partial || stated.value.is_none()) && estimate > stated.value;
+        let best = if has_estimate { Sum { value: estimate, partial: is_lower_bound } } else { stated };
+        Self { stated, best, has_estimate }
+    }
+
+    fn add(&mut self, other: Self, plus: fn(T, T) -> T) {
+        self.stated.add(other.stated, plus);
+        self.best.add(other.best, plus);
+        self.has_estimate |= other.has_estimate;
+    }
+
+    fn mark_partial(&mut self) {
+        self.stated.partial = true;
+        self.best.partial = true;
     }
 }
 

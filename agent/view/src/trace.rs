@@ -1,10 +1,11 @@
 //! Puts the spans of a trace in tree order.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use overhear_model::span::{Role, TraceId};
 use overhear_model::time::Time;
 
 use crate::findings::Finding;
+use crate::inside::Inside;
 use crate::node::{Kind, Node};
 use crate::tally::Tally;
 
@@ -20,7 +21,7 @@ pub struct Trace {
     pub tally: Tally,
     /// A run made more calls than it has spans for.
     pub lacks_calls: bool,
-    /// Empty until a `Detector` has examined it.
+    /// Empty until [`Trace::set_findings`].
     pub findings: Vec<Finding>,
 }
 
@@ -30,8 +31,14 @@ pub struct Entry {
     /// An index into `Trace::entries`.
     pub parent: Option<usize>,
     pub depth: usize,
-    /// It has no later sibling.
-    pub last: bool,
+    /// The place of the first entry that comes after it and all under it.
+    pub after: usize,
+    /// For a leaf, the nearest span above it that is no leaf. That is its tool, or a run without tools.
+    pub owner: Option<usize>,
+    /// The leaves that it owns.
+    pub inside: Option<Box<Inside>>,
+    /// It is one of many effects, and views leave it out at first.
+    pub folded: bool,
     /// With everything under it. Only for runs and workflows.
     pub tally: Option<Box<Tally>>,
 }
@@ -55,6 +62,32 @@ impl Trace {
 
     pub fn first(&self) -> &Node {
         &self.entries[0].node
+    }
+
+    /// All that lies under the span at `at`.
+    pub fn below(&self, at: usize) -> &[Entry] {
+        &self.entries[at + 1..self.entries[at].after]
+    }
+
+    pub fn children(&self, at: usize) -> impl Iterator<Item = &Node> {
+        let child = move |next: usize| (next < self.entries[at].after).then(|| &self.entries[next]);
+        std::iter::successors(child(at + 1), move |entry| child(entry.after)).map(|entry| &entry.node)
+    }
+
+    /// Also folds effects, since those that findings point at must stay in sight.
+    pub fn set_findings(&mut self, findings: Vec<Finding>) {
+        let marked: HashSet<_> = findings.iter().flat_map(|finding| &finding.spans).copied().collect();
+        let insides = self.entries.iter().filter_map(|entry| entry.inside.as_ref());
+        let folded: Vec<_> = insides
+            .flat_map(|inside| inside.choose_folded(&self.entries, |at| marked.contains(&at)))
+            .collect();
+        folded.into_iter().for_each(|at| self.entries[at].folded = true);
+        for at in (0..self.entries.len()).rev() {
+            if let Entry { parent: Some(parent), folded: false, .. } = self.entries[at] {
+                self.entries[parent].folded = false;
+            }
+        }
+        self.findings = findings;
     }
 
     /// The place of the run that the span at `at` is a step of.
@@ -84,7 +117,19 @@ impl Trace {
             findings: Vec::new(),
         };
         trace.sum_up();
+        trace.gather_effects();
         trace
+    }
+
+    fn gather_effects(&mut self) {
+        let mut effects = HashMap::<usize, Vec<usize>>::new();
+        for (at, entry) in self.entries.iter().enumerate() {
+            entry.owner.into_iter().for_each(|owner| effects.entry(owner).or_default().push(at));
+        }
+        for at in 0..self.entries.len() {
+            let owned = effects.remove(&at).unwrap_or_default();
+            self.entries[at].inside = Inside::new(&self.entries, &self.entries[at].node, owned).map(Box::new);
+        }
     }
 
     fn sum_up(&mut self) {
@@ -96,7 +141,8 @@ impl Trace {
             if node.role == self.role || node.call().is_none() {
                 tally.add(&Tally::of(node));
             }
-            if matches!(&node.kind, Kind::Run(run) if run.model_calls > calls) {
+            if matches!(&node.kind, Kind::Run(run) if run.model_calls > calls || run.unread_calls > tally.unread_calls)
+            {
                 tally.mark_partial();
                 self.lacks_calls = true;
             }
@@ -145,13 +191,30 @@ fn arrange(mut nodes: Vec<Node>) -> Vec<Entry> {
     let mut stack = Vec::new();
     // What no root leads to is in a circle, and its first span serves as a root.
     for root in roots.into_iter().chain(0..waiting.len()) {
-        stack.push((root, None, true));
-        while let Some((at, parent, last)) = stack.pop() {
+        stack.push((root, None));
+        while let Some((at, parent)) = stack.pop() {
             let Some(node) = waiting[at].take() else { continue };
-            let below = children[at].iter().rev().enumerate();
-            stack.extend(below.map(|(from_end, &child)| (child, Some(entries.len()), from_end == 0)));
+            stack.extend(children[at].iter().rev().map(|&child| (child, Some(entries.len()))));
             let depth = parent.map_or(0, |parent: usize| entries[parent].depth + 1);
-            entries.push(Entry { node, parent, depth, last, tally: None });
+            let owner = parent.filter(|_| node.effect().is_some()).and_then(|parent| {
+                if entries[parent].node.effect().is_some() { entries[parent].owner } else { Some(parent) }
+            });
+            let after = entries.len() + 1;
+            entries.push(Entry {
+                node,
+                parent,
+                depth,
+                after,
+                owner,
+                inside: None,
+                folded: false,
+                tally: None,
+            });
+        }
+    }
+    for at in (0..entries.len()).rev() {
+        if let Entry { parent: Some(parent), after, .. } = entries[at] {
+            entries[parent].after = after.max(entries[parent].after);
         }
     }
     entries

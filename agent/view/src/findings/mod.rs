@@ -1,6 +1,7 @@
 //! What went wrong in a trace, and at which spans.
 
 mod cache;
+mod effects;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,6 +32,9 @@ pub enum Fault {
     FailedCall,
     ToolLoop,
     FailingTool,
+    FailingEffect,
+    EmptySearch,
+    SlowEffect,
     CutOff,
     ContextJump,
     CacheMiss,
@@ -43,6 +47,9 @@ impl Fault {
             Self::FailedCall => "Failed call",
             Self::ToolLoop => "Tool loop",
             Self::FailingTool => "Failing tool",
+            Self::FailingEffect => "Failing effect",
+            Self::EmptySearch => "Empty search",
+            Self::SlowEffect => "Slow effect",
             Self::CutOff => "Cut off",
             Self::ContextJump => "Context jump",
             Self::CacheMiss => "Cache miss",
@@ -81,6 +88,7 @@ impl Detector {
                 findings.extend(context_jumps(&steps));
             }
         }
+        findings.extend(effects::examine(trace));
         findings.extend(self.caches.examine(trace));
         findings.sort_by_key(|finding| (finding.spans.first().copied(), finding.fault));
         findings
@@ -215,7 +223,7 @@ fn context_jumps(steps: &[Placed]) -> Vec<Finding> {
     let mut results = Vec::new();
     for &(at, node) in steps {
         results.extend(node.tool().and_then(|tool| Some((tool.result_bytes?, at, node.label()))));
-        let Some(call) = node.counted_call() else { continue };
+        let Some(call) = node.prompted_call() else { continue };
         let sizes = call.usage.input.map(|input| (input, call.usage.output.unwrap_or_default()));
         if let (Some((before, written)), Some((after, _))) = (previous, sizes) {
             let gained = after.saturating_sub(before).saturating_sub(written);

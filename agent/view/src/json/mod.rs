@@ -2,6 +2,8 @@
 
 pub mod content;
 pub mod document;
+mod figures;
+mod span;
 
 use std::io::{self, Write};
 

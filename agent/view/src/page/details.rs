@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use foldhash::HashMap;
 use overhear_model::content::{Content, Text};
+use overhear_model::leaf::{Leaf, LeafKind};
 use overhear_model::reason::Reason;
 use overhear_model::span::{ModelSpan, RunSpan, Span, SpanContext, SpanKind, ToolSpan};
 use serde::Serialize;
@@ -28,6 +29,16 @@ pub struct Detail {
     texts: Vec<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     conversation: Option<Box<Conversation>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    found: Option<Box<Found>>,
+}
+
+/// What a search gave.
+#[derive(Serialize)]
+struct Found {
+    /// Each is an id, a score and a text.
+    documents: Vec<usize>,
+    cut: bool,
 }
 
 #[derive(Serialize)]
@@ -51,9 +62,7 @@ impl Details {
             SpanKind::Model(model) => writer.model(model, span),
             SpanKind::Tool(tool) => writer.tool(tool),
             SpanKind::Run(run) => writer.run(run),
-            SpanKind::Leaf(leaf) => {
-                leaf.attributes.iter().for_each(|(name, value)| writer.fact(name, Some(value)))
-            }
+            SpanKind::Leaf(leaf) => writer.leaf(leaf),
             SpanKind::Workflow { .. } => {}
         }
         writer.origin(span);
@@ -104,7 +113,9 @@ impl Writer<'_> {
         self.fact("Choices", parameters.choice_count);
         self.fact("Output type", parameters.output_type);
         self.fact("Dimensions", call.embedding_dimensions);
-        self.fact("Price table", call.cost.as_ref().and_then(|cost| cost.table()));
+        let cost = call.cost.as_ref().or(call.cost_at_least.as_ref());
+        self.fact("Price table", cost.and_then(|cost| cost.table()));
+        self.fact("Cost", cost.filter(|cost| cost.table().is_none()).map(|_| "as the provider stated it"));
         self.fact("Response id", call.response_id.as_ref());
         self.fact("System hash", call.system_hash);
         self.fact("Tools hash", call.tools_hash);
@@ -147,6 +158,19 @@ impl Writer<'_> {
         }
     }
 
+    fn leaf(&mut self, leaf: &Leaf) {
+        leaf.attributes.iter().for_each(|(name, value)| self.fact(name, Some(value)));
+        let Some(content) = &leaf.content else { return };
+        self.detail
+            .texts
+            .extend(content.query.as_ref().map(|Text(text)| self.details.store(("Query", text))));
+        let documents = content.documents.iter().map(|document| {
+            let [id, text] = [&document.id, &document.text].map(|text| text.as_ref().map(|Text(text)| text));
+            self.details.store((id, document.score, text))
+        });
+        self.detail.found = Some(Box::new(Found { documents: documents.collect(), cut: content.cut }));
+    }
+
     fn run(&mut self, run: &RunSpan) {
         for (label, calls) in [("Own model calls", run.model_calls), ("Own tool calls", run.tool_calls)] {
             self.fact(label, (calls > 0).then(|| count(calls)));
@@ -166,8 +190,11 @@ impl Writer<'_> {
         self.fact("Joined by", span.evidence.map(Reason::name));
         self.list("Linked spans", span.links.iter().map(|link| span_id(link.span)));
         self.fact("Service", Some(&process.service.name));
-        self.fact("Executable", process.executable.as_ref());
-        self.fact("Process", process.pid);
+        // A leaf that is a process names itself.
+        if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.kind == LeafKind::Process) {
+            self.fact("Executable", process.executable.as_ref());
+            self.fact("Process", process.pid);
+        }
         for (key, value) in &process.service.attributes {
             self.fact(key, Some(value));
         }

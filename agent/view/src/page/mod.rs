@@ -20,6 +20,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../page/dom.js"),
     include_str!("../../page/grid.js"),
     include_str!("../../page/charts.js"),
+    include_str!("../../page/effects.js"),
     include_str!("../../page/details.js"),
     include_str!("../../page/trace.js"),
     include_str!("../../page/lists.js"),

@@ -19,7 +19,7 @@ use crate::digest::Digest;
 use crate::findings::Detector;
 use crate::format::{age, counted};
 use crate::node::{Node, clip};
-use crate::text::block::Block;
+use crate::text::block::{Block, Fold};
 use crate::text::trees::Trees;
 use crate::text::{BOLD, DIM, Line, Look, MODEL, PLAIN, TOOL, notes, totals};
 use crate::trace::Trace;
@@ -125,10 +125,16 @@ impl Terminal {
         }
         if self.digest.sections().next().is_some() {
             totals::write(&self.digest, TABLE_ROWS, look, &mut out);
-            remarks.extend(notes::of_calls(&self.digest));
-        } else {
+        } else if self.digest.unread.is_empty() {
             Line::new(BOLD, "overhear saw no model call.").write(look, &mut out);
             remarks.extend(remarks.is_empty().then(|| notes::of_silence(&self.health)));
+        }
+        remarks.extend(notes::of_calls(&self.digest));
+        if let lost @ 1.. = self.health.activity_lost.get() {
+            remarks.push(format!(
+                "Tools may lack processes or failed connections: {} found no room.",
+                counted(lost, "event")
+            ));
         }
         if let evicted @ 1.. = self.health.runs_evicted.get() {
             remarks.push(format!("--max-memory closed {} early.", counted(evicted, "run")));
@@ -139,9 +145,9 @@ impl Terminal {
 
     fn complete(&mut self, nodes: Vec<Node>) {
         for mut trace in Trace::group(nodes) {
-            trace.findings = self.detector.examine(&trace);
+            trace.set_findings(self.detector.examine(&trace));
             self.digest.add(&trace);
-            let block = Block::new(&trace, true);
+            let block = Block::new(&trace, Fold::LongTrees);
             match self.mode {
                 Mode::Summary => self.keep(block),
                 Mode::Live => {

@@ -5,13 +5,19 @@ use std::ops::Range;
 use anstyle::Style;
 use foldhash::{HashMap, HashMapExt};
 use overhear_model::call::Operation;
-use overhear_model::span::{Role, RunEnd, TraceId};
+use overhear_model::leaf::LeafKind;
+use overhear_model::span::TraceId;
 use overhear_model::time::Time;
 
-use super::{BOLD, DIM, ERROR, Line, MODEL, PLAIN, TOOL, WARNING, sum};
+use super::outcome::{join, outcome};
+use super::outline::{Item, Subject, outline};
+use super::remarks::{Remark, remarks};
+use super::{BOLD, DIM, EFFECT, ERROR, Line, MODEL, PLAIN, TOOL, WARNING, figure};
+use crate::effect::noun;
 use crate::findings::Fault;
-use crate::format::{bytes, count, counted, dollars, duration};
-use crate::node::{Kind, Node, role_name};
+use crate::format::{count, counted, dollars, duration};
+use crate::inside::KindTotals;
+use crate::node::Kind;
 use crate::tally::Tally;
 use crate::trace::{Entry, Trace};
 
@@ -26,6 +32,18 @@ const DEPTH: usize = 10;
 const FOLD: usize = 10;
 /// Findings under a folded tree.
 const FINDINGS: usize = 6;
+/// Runs whose time and context are explained under a folded tree.
+const EXPLAINED_RUNS: usize = 2;
+
+/// What a tree leaves out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    Nothing,
+    /// Most effects of a tool that has many.
+    Effects,
+    /// Those, and the middle of a long tree but for what findings point at.
+    LongTrees,
+}
 
 #[derive(Debug)]
 pub struct Block {
@@ -35,6 +53,7 @@ pub struct Block {
     pub id: TraceId,
     pub fragment: bool,
     pub rows: Vec<Row>,
+    pub remarks: Vec<Remark>,
     pub findings: Vec<(Fault, String)>,
     pub findings_left_out: usize,
 }
@@ -59,9 +78,11 @@ pub struct Bar {
 }
 
 impl Block {
-    /// With `fold`, a long tree keeps only its ends and what findings point at.
-    pub fn new(trace: &Trace, fold: bool) -> Self {
-        let findings = &trace.findings[..trace.findings.len().min(if fold { FINDINGS } else { usize::MAX })];
+    pub fn new(trace: &Trace, fold: Fold) -> Self {
+        let items = outline(trace, fold == Fold::Nothing);
+        let is_brief = fold == Fold::LongTrees;
+        let findings =
+            &trace.findings[..trace.findings.len().min(if is_brief { FINDINGS } else { usize::MAX })];
         let mut marks = HashMap::<usize, Vec<String>>::new();
         for (number, finding) in (1..).zip(findings) {
             for &at in &finding.spans {
@@ -69,27 +90,42 @@ impl Block {
             }
         }
 
-        let length = trace.entries.len();
-        let middle = if fold && length > 3 * FOLD { FOLD..length - FOLD } else { 0..0 };
+        let length = items.len();
+        let middle = if is_brief && length > 3 * FOLD { FOLD..length - FOLD } else { 0..0 };
         let marked = findings.iter().flat_map(|finding| finding.spans.iter().take(2));
-        let marked: Vec<_> = marked.filter(|at| middle.contains(at)).take(FOLD).collect();
+        // An effect says little without its tool.
+        let marked = marked.flat_map(|&at| trace.entries[at].owner.into_iter().chain([at]));
+        let place = |span| {
+            items[middle.clone()]
+                .iter()
+                .position(|item| matches!(item.subject, Subject::Span(at) if at == span))
+        };
+        let marked: Vec<_> = marked.filter_map(place).take(FOLD).map(|at| middle.start + at).collect();
         let (mut rows, mut hidden, mut rails) = (Vec::new(), 0, Vec::<&str>::new());
-        for (at, entry) in trace.entries.iter().enumerate() {
-            rails.truncate(entry.depth.min(DEPTH).saturating_sub(1));
-            if middle.contains(&at) && !marked.contains(&&at) {
-                hidden += 1;
+        for (place, item) in items.iter().enumerate() {
+            rails.truncate(item.depth.min(DEPTH).saturating_sub(1));
+            if middle.contains(&place) && !marked.contains(&place) {
+                hidden += item.spans();
             } else {
                 if hidden > 0 {
                     let name = Line::new(DIM, &format!("┊  {}", counted(hidden, "more span")));
                     rows.push(Row { name, ..Row::default() });
                     hidden = 0;
                 }
-                let mut row = Row::new(trace, entry, &rails.concat());
-                row.marks = marks.get(&at).map(|marks| format!(" [{}]", marks.join(","))).unwrap_or_default();
-                rows.push(row);
+                let branch = rails.concat() + branch(item);
+                rows.push(match item.subject {
+                    Subject::Span(at) => Row {
+                        marks: marks
+                            .get(&at)
+                            .map(|marks| format!(" [{}]", marks.join(",")))
+                            .unwrap_or_default(),
+                        ..Row::of_span(trace, &trace.entries[at], &branch)
+                    },
+                    Subject::More { totals, rowless, .. } => Row::of_more(&totals, rowless, &branch),
+                });
             }
-            if entry.depth > 0 {
-                rails.push(if entry.last { "   " } else { "│  " });
+            if item.depth > 0 {
+                rails.push(if item.last { "   " } else { "│  " });
             }
         }
 
@@ -99,6 +135,7 @@ impl Block {
             id: trace.id,
             fragment: trace.is_fragment(),
             rows,
+            remarks: remarks(trace, if is_brief { EXPLAINED_RUNS } else { usize::MAX }),
             findings: findings.iter().map(|finding| (finding.fault, finding.message.clone())).collect(),
             findings_left_out: trace.findings.len() - findings.len(),
         }
@@ -111,53 +148,76 @@ impl Block {
 
     /// About how many lines it takes.
     pub fn height(&self) -> usize {
-        self.rows.len() + self.findings.len() + if self.is_single() { 0 } else { 2 }
+        self.rows.len() + self.remarks.len() + self.findings.len() + if self.is_single() { 0 } else { 2 }
     }
 }
 
 impl Row {
-    fn new(trace: &Trace, entry: &Entry, rails: &str) -> Self {
+    fn of_span(trace: &Trace, entry: &Entry, branch: &str) -> Self {
         let node = &entry.node;
-        let branch = match (entry.depth, entry.last) {
-            (0, _) => "",
-            (_, false) => "├─ ",
-            (_, true) => "└─ ",
-        };
         let (name_style, bar_style, style) = match node.kind {
             Kind::Call(_) => (PLAIN, MODEL, PLAIN),
             Kind::Tool(_) => (TOOL, TOOL, PLAIN),
-            Kind::Leaf(_) => (PLAIN, TOOL, PLAIN),
+            Kind::Leaf(_) => (PLAIN, EFFECT, PLAIN),
             Kind::Run(_) | Kind::Workflow => (BOLD, DIM, BOLD),
         };
         let kind = match &node.kind {
             Kind::Tool(_) => "tool ",
             Kind::Call(call) if call.operation == Operation::Embeddings => "embed ",
             Kind::Call(call) if call.operation == Operation::Rerank => "rerank ",
+            Kind::Leaf(effect) if effect.kind == LeafKind::Process => "exec ",
+            Kind::Leaf(effect) if effect.kind == LeafKind::Unread => "unread ",
             _ => "",
         };
+        let target = node.target().map(|target| format!(" {target}")).unwrap_or_default();
 
         let whole = trace.end.since(trace.start).as_secs_f64().max(1e-9);
         let share = |time: Time| time.since(trace.start).as_secs_f64() / whole;
-        let bound = if node.tool().is_some_and(|tool| tool.inferred) { "≤" } else { "" };
+        let is_bound = node.tool().is_some_and(|tool| tool.inferred);
+        let bound = if is_bound { "≤" } else { "" };
         let tally = entry.tally.as_deref().copied().unwrap_or_else(|| Tally::of(node));
         Self {
-            name: Line::new(DIM, &[rails, branch, kind].concat()).and(name_style, node.label()),
+            name: Line::new(DIM, &[branch, kind].concat()).and(name_style, node.label()).and(DIM, &target),
             marks: String::new(),
             bar: Some(Bar {
                 extent: share(node.start)..share(node.end),
                 style: if node.error.is_some() { ERROR } else { bar_style },
-                thin: entry.tally.is_some(),
+                // Where a tool has only bounds, the observed times of its effects are what should stand out.
+                thin: entry.tally.is_some() || (is_bound && entry.inside.is_some()),
             }),
             figures: [
                 format!("{bound}{}", duration(node.duration())),
-                sum(tally.input, count),
-                sum(tally.output, count),
+                figure(tally.input, count),
+                figure(tally.output, count),
                 cached(&tally),
-                sum(tally.cost, dollars),
+                figure(tally.cost, dollars),
             ],
             style,
             outcome: outcome(node),
         }
+    }
+
+    /// Stands for the `rowless` effects of one kind.
+    fn of_more(totals: &KindTotals, rowless: u64, branch: &str) -> Self {
+        let is_part = rowless < totals.count;
+        let noun = format!("{}{}", if is_part { "more " } else { "" }, noun(totals.kind));
+        let words = [
+            is_part.then(|| (DIM, format!("{} in all", count(totals.count)))),
+            (totals.failed > 0).then(|| (WARNING, format!("{} failed", count(totals.failed)))),
+        ];
+        Self {
+            name: Line::new(DIM, &[branch, &counted(rowless, &noun)].concat()),
+            outcome: join(words.into_iter().flatten()),
+            ..Self::default()
+        }
+    }
+}
+
+fn branch(item: &Item) -> &'static str {
+    match (item.depth, item.last) {
+        (0, _) => "",
+        (_, false) => "├─ ",
+        (_, true) => "└─ ",
     }
 }
 
@@ -165,41 +225,4 @@ impl Row {
 pub fn cached(tally: &Tally) -> String {
     let percent = tally.cached_percent().filter(|_| tally.cache_read > Some(0));
     percent.map(|percent| format!("{percent}%")).unwrap_or_default()
-}
-
-/// How it ended, worst news first.
-fn outcome(node: &Node) -> Line {
-    let mut words: Vec<(Style, String)> = Vec::from_iter(node.error.clone().map(|error| (ERROR, error)));
-    match &node.kind {
-        Kind::Call(call) => {
-            words.extend(call.incomplete.map(|cause| (WARNING, format!("incomplete: {}", cause.as_str()))));
-            let style = if call.cut_off() { WARNING } else { DIM };
-            words.extend(call.finish_reasons.iter().map(|reason| (style, reason.clone())));
-            words.extend((call.retries > 0).then(|| (WARNING, counted(call.retries + 1, "attempt"))));
-            words.extend(call.usage_missing.then(|| (WARNING, "no usage".to_owned())));
-            words.extend((node.role != Role::Client).then(|| (DIM, format!("at {}", role_name(node.role)))));
-            words.extend(call.duplicate.then(|| (DIM, "seen twice".to_owned())));
-        }
-        Kind::Tool(tool) => {
-            words.extend(tool.unanswered.then(|| (WARNING, "unanswered".to_owned())));
-            words.extend(tool.result_bytes.map(|size| (DIM, bytes(size))));
-        }
-        Kind::Run(run) => {
-            let style = |end| if matches!(end, RunEnd::Answered | RunEnd::Handoff) { DIM } else { WARNING };
-            words.extend(
-                run.end.filter(|_| node.error.is_none()).map(|end| (style(end), end.as_str().to_owned())),
-            );
-            words.extend(run.joined_late.then(|| (WARNING, "joined late".to_owned())));
-            words.extend(
-                run.unplaced_calls.map(|calls| (DIM, format!("may lack {}", counted(calls, "call")))),
-            );
-            words.extend(run.unanswered.iter().map(|(name, _)| (WARNING, format!("{name} unanswered"))));
-        }
-        Kind::Leaf(kind) => words.push((DIM, kind.clone())),
-        Kind::Workflow => {}
-    }
-    let separators = std::iter::once("").chain(std::iter::repeat(", "));
-    separators
-        .zip(words)
-        .fold(Line::default(), |line, (gap, (style, word))| line.and(DIM, gap).and(style, &word))
 }

@@ -2,6 +2,9 @@
 
 pub mod block;
 pub mod notes;
+mod outcome;
+mod outline;
+mod remarks;
 pub mod totals;
 pub mod trees;
 
@@ -14,7 +17,7 @@ use anstyle::{AnsiColor, Style};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::format::printable;
-use crate::tally::Sum;
+use crate::tally::{Figure, Sum};
 
 // Only the eight basic colours, which the user's theme keeps readable on its background.
 pub const PLAIN: Style = Style::new();
@@ -22,6 +25,7 @@ pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const MODEL: Style = AnsiColor::Blue.on_default();
 pub const TOOL: Style = AnsiColor::Green.on_default();
+pub const EFFECT: Style = AnsiColor::Cyan.on_default();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const ERROR: Style = AnsiColor::Red.on_default();
 
@@ -132,13 +136,18 @@ impl Line {
 }
 
 /// The value, `≥` the value, `?` if every term is missing, or nothing if none was expected.
-pub fn sum<T>(sum: Sum<T>, format: fn(T) -> String) -> String {
+pub fn sum<T>(sum: Sum<T>, format: impl Fn(T) -> String) -> String {
     match (sum.value, sum.partial) {
         (Some(value), false) => format(value),
         (Some(value), true) => format!("≥{}", format(value)),
         (None, true) => "?".to_owned(),
         (None, false) => String::new(),
     }
+}
+
+/// The same, with `~` before a value that includes an estimate.
+pub fn figure<T>(figure: Figure<T>, format: fn(T) -> String) -> String {
+    sum(figure.best, |value| format!("{}{}", if figure.has_estimate { "~" } else { "" }, format(value)))
 }
 
 /// How many bytes of `text` fit in `columns`.

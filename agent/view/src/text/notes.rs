@@ -1,15 +1,23 @@
 //! Sentences on what the figures leave out.
 
+use std::cmp::Reverse;
+
 use overhear_model::health::{Counter, Health};
+use overhear_model::money::TABLE_DATE;
 
 use super::{Line, Look, WARNING};
-use crate::digest::Digest;
-use crate::format::{bytes, counted};
+use crate::digest::{Digest, OTHERS};
+use crate::format::{bytes, count, counted};
+use crate::tally::Tally;
+
+/// Models that one note names.
+const NAMED_MODELS: usize = 8;
 
 /// Why sums over the calls that were seen fall short.
 pub fn of_calls(digest: &Digest) -> Vec<String> {
     let (_, total) = digest.total();
     let calls = |number| counted(number, "call");
+    let priceless = |tally: &Tally| tally.unpriced_calls.saturating_sub(tally.partly_priced_calls);
     let notes = [
         (total.unmetered_calls > 0).then(|| {
             format!(
@@ -18,9 +26,25 @@ pub fn of_calls(digest: &Digest) -> Vec<String> {
                 calls(total.unmetered_calls)
             )
         }),
-        (total.unpriced_calls > 0).then(|| {
-            format!("No price is known for {}. --prices FILE adds your own.", calls(total.unpriced_calls))
+        (total.estimated_calls > 0).then(|| {
+            let mut note = format!("~ marks figures that include overhear's own count for {}.", calls(total.estimated_calls));
+            if total.partly_estimated_calls > 0 {
+                note += &format!(
+                    " For {}, that is a lower bound, since hidden reasoning or media cannot be counted.",
+                    calls(total.partly_estimated_calls)
+                );
+            }
+            note
         }),
+        calls_to(digest, priceless).map(|calls| {
+            format!(
+                "No price is known for {calls}. The built-in prices are those of {TABLE_DATE}. --prices FILE loads \
+                 a newer data.json of genai-prices, or your own prices."
+            )
+        }),
+        calls_to(digest, |tally| tally.partly_priced_calls)
+            .map(|calls| format!("The cost of {calls} is a lower bound: something that is billed has no known rate.")),
+        (!digest.unread.is_empty()).then(|| unread(digest)),
         (total.incomplete_calls > 0)
             .then(|| format!("{} could not be read whole.", calls(total.incomplete_calls))),
         (digest.joined_late > 0).then(|| {
@@ -34,6 +58,31 @@ pub fn of_calls(digest: &Digest) -> Vec<String> {
         }),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// `3 calls to a, b`, for the calls that `number` counts. `None` if there are none.
+fn calls_to(digest: &Digest, number: fn(&Tally) -> u64) -> Option<String> {
+    let (_, section) = digest.main_section()?;
+    let mut models: Vec<_> =
+        section.models.ranked().into_iter().map(|(name, tally)| (name, number(tally))).collect();
+    models.retain(|&(_, calls)| calls > 0);
+    models.sort_by_key(|&(name, calls)| (name == OTHERS, Reverse(calls)));
+    let names: Vec<_> = models.iter().take(NAMED_MODELS).map(|&(name, _)| name).collect();
+    let more = if models.len() > NAMED_MODELS { " and more" } else { "" };
+    let calls = counted(models.iter().map(|(_, calls)| calls).sum(), "call");
+    (!models.is_empty()).then(|| format!("{calls} to {}{more}", names.join(", ")))
+}
+
+fn unread(digest: &Digest) -> String {
+    let mut places: Vec<_> = digest.unread.iter().collect();
+    places.sort_by_key(|&(place, calls)| (place == OTHERS, Reverse(calls)));
+    let places: Vec<_> =
+        places.iter().map(|&(place, &calls)| format!("{} to {place}", count(calls))).collect();
+    format!(
+        "The totals lack {} that may be billed, but whose API overhear cannot read: {}.",
+        counted(digest.unread_calls(), "call"),
+        places.join(", ")
+    )
 }
 
 /// Each way in which whole calls may have gone unseen, likeliest first.

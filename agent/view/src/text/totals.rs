@@ -1,11 +1,11 @@
 //! The tables of totals by model and tool, and the lines that close a view.
 
 use super::block::cached;
-use super::{BOLD, DIM, Line, Look, PLAIN, TOOL, WARNING, sum};
+use super::{BOLD, DIM, Line, Look, PLAIN, TOOL, WARNING, figure, sum};
 use crate::digest::{Digest, OTHERS, Table};
 use crate::format::{bytes, count, counted, dollars, duration, short_id};
 use crate::node::role_name;
-use crate::tally::{Sum, Tally};
+use crate::tally::{Figure, Tally};
 
 struct Column {
     heading: &'static str,
@@ -18,17 +18,19 @@ const MODEL_COLUMNS: &[Column] = &[
     Column { heading: "calls", rank: 2, cell: |tally| count(tally.calls) },
     Column { heading: "failed", rank: 4, cell: |tally| unless_zero(tally.failed_calls) },
     Column { heading: "time", rank: 6, cell: |tally| duration(tally.call_time) },
-    Column { heading: "in", rank: 1, cell: |tally| sum(tally.input, count) },
-    Column { heading: "out", rank: 3, cell: |tally| sum(tally.output, count) },
+    Column { heading: "in", rank: 1, cell: |tally| figure(tally.input, count) },
+    Column { heading: "out", rank: 3, cell: |tally| figure(tally.output, count) },
     Column { heading: "cached", rank: 5, cell: cached },
-    Column { heading: "cost", rank: 0, cell: |tally| sum(tally.cost, dollars) },
+    Column { heading: "cost", rank: 0, cell: |tally| figure(tally.cost, dollars) },
 ];
 
 const TOOL_COLUMNS: &[Column] = &[
     Column { heading: "calls", rank: 0, cell: |tally| count(tally.tools) },
     Column { heading: "failed", rank: 1, cell: |tally| unless_zero(tally.failed_tools) },
     Column { heading: "time", rank: 2, cell: tool_time },
-    Column { heading: "results", rank: 3, cell: |tally| sum(tally.result_bytes, bytes) },
+    Column { heading: "effects", rank: 5, cell: |tally| unless_zero(tally.effects) },
+    Column { heading: "busy", rank: 3, cell: effect_time },
+    Column { heading: "results", rank: 4, cell: |tally| sum(tally.result_bytes, bytes) },
 ];
 
 /// Writes tables of at most `rows` rows each, the total, and where the findings are.
@@ -98,8 +100,13 @@ fn fit<'a>(columns: &'a [Column], rows: &[(String, Tally)], room: usize) -> Vec<
 }
 
 fn total(digest: &Digest) -> String {
-    fn phrase<T>(sum: Sum<T>, format: fn(T) -> String, unit: &str) -> Option<String> {
-        Some(format!("{}{}{unit}", if sum.partial { "at least " } else { "" }, format(sum.value?)))
+    fn phrase<T>(figure: Figure<T>, format: fn(T) -> String, unit: &str) -> Option<String> {
+        let bound = if figure.best.partial { "at least " } else { "" };
+        Some(format!(
+            "{bound}{}{}{unit}",
+            if figure.has_estimate { "~" } else { "" },
+            format(figure.best.value?)
+        ))
     }
     let (role, total) = digest.total();
     let at =
@@ -107,6 +114,7 @@ fn total(digest: &Digest) -> String {
     let phrases = [
         (digest.runs > 0).then(|| counted(digest.runs, "run")),
         Some(counted(total.calls, "model call") + &at),
+        (!digest.unread.is_empty()).then(|| counted(digest.unread_calls(), "unread call")),
         (total.tools > 0).then(|| counted(total.tools, "tool call")),
         phrase(total.input, count, " tokens in"),
         phrase(total.output, count, " out"),
@@ -121,4 +129,8 @@ fn unless_zero(number: u64) -> String {
 
 fn tool_time(tally: &Tally) -> String {
     format!("{}{}", if tally.tool_time_inferred { "≤" } else { "" }, duration(tally.tool_time))
+}
+
+fn effect_time(tally: &Tally) -> String {
+    if tally.effects == 0 { String::new() } else { duration(tally.effect_time) }
 }

@@ -146,6 +146,9 @@ impl Widths {
             };
             self.line(row, middle).write(look, out);
         }
+        for (heading, text) in &block.remarks {
+            Line::new(DIM, &format!("{heading}: ")).write_wrapped(text, 4, look, out);
+        }
         for (number, (fault, message)) in (1..).zip(&block.findings) {
             let lead = Line::new(WARNING, &format!("[{number}] ")).and(WARNING.bold(), fault.title());
             lead.and(PLAIN, ": ").write_wrapped(message, 4, look, out);

@@ -6,7 +6,7 @@ use overhear_model::span::{Attempt, Span};
 use crate::support::{Change, call, json, run, team, tool};
 
 /// Each finding's message, with the places in `spans` that it points at.
-fn findings(spans: &[Span]) -> Vec<(String, Vec<usize>)> {
+pub fn findings(spans: &[Span]) -> Vec<(String, Vec<usize>)> {
     let place =
         |id: &str| spans.iter().position(|span| format!("{:016x}", span.context.span.0) == id).unwrap();
     let document = json(spans);
@@ -19,7 +19,7 @@ fn findings(spans: &[Span]) -> Vec<(String, Vec<usize>)> {
     .collect()
 }
 
-fn one(message: &str, places: &[usize]) -> Vec<(String, Vec<usize>)> {
+pub fn one(message: &str, places: &[usize]) -> Vec<(String, Vec<usize>)> {
     vec![(message.to_owned(), places.to_vec())]
 }
 

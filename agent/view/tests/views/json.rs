@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Change, call, json, record, run, span, team, tool, written};
 
-fn sums(object: &Value) -> Value {
+pub fn sums(object: &Value) -> Value {
     let fields = object.as_object().unwrap().clone().into_iter();
     fields.filter(|(key, _)| key.contains("put_tokens") || key.starts_with("cost")).collect()
 }

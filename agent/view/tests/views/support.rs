@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use overhear_model::call::{Cost, Inference, ToolCall, Usage};
 use overhear_model::hash::Hash;
+use overhear_model::leaf::{Leaf, LeafKind, names};
 use overhear_model::process::{Agent, Process, Service};
+use overhear_model::search::Search;
 use overhear_model::span::{
     ModelSpan, Role, RunSpan, Span, SpanContext, SpanId, SpanKind, ToolSpan, TraceId,
 };
@@ -66,7 +68,33 @@ pub fn tool(parent: &Span, start: u64, end: u64, name: &str, arguments: u128) ->
     span(Some(parent), start, end, SpanKind::Tool(Box::new(tool)))
 }
 
+pub fn leaf(parent: &Span, start: u64, end: u64, kind: LeafKind, name: &str) -> Span {
+    span(Some(parent), start, end, SpanKind::Leaf(Box::new(Leaf::new(kind, name))))
+}
+
+pub fn process(parent: &Span, start: u64, end: u64, name: &str, code: u64) -> Span {
+    let span =
+        leaf(parent, start, end, LeafKind::Process, name).leaf(|leaf| leaf.set(names::EXIT_CODE, Some(code)));
+    Span { error: (code > 0).then(|| code.to_string()), ..span }
+}
+
+pub fn request(parent: &Span, start: u64, end: u64, status: u16) -> Span {
+    let span = leaf(parent, start, end, LeafKind::Request, "GET").leaf(|leaf| {
+        leaf.set(names::SERVER_ADDRESS, Some("api.example.com"));
+        leaf.set(names::SERVER_PORT, Some(443_u16));
+        leaf.set(names::STATUS, Some(status));
+    });
+    Span { error: (status >= 400).then(|| status.to_string()), ..span }
+}
+
+pub fn search(parent: &Span, start: u64, end: u64, documents: u64) -> Span {
+    let data_source = Some("policies".to_owned());
+    let search = Search { system: "chroma", data_source, documents: Some(documents), ..Search::default() };
+    span(Some(parent), start, end, SpanKind::Leaf(Box::new(search.leaf(None))))
+}
+
 pub trait Change: Sized {
+    fn leaf(self, change: impl FnOnce(&mut Leaf)) -> Self;
     fn model(self, change: impl FnOnce(&mut ModelSpan)) -> Self;
     fn tool(self, change: impl FnOnce(&mut ToolSpan)) -> Self;
     fn run(self, change: impl FnOnce(&mut RunSpan)) -> Self;
@@ -74,6 +102,12 @@ pub trait Change: Sized {
 }
 
 impl Change for Span {
+    fn leaf(mut self, change: impl FnOnce(&mut Leaf)) -> Self {
+        let SpanKind::Leaf(leaf) = &mut self.kind else { panic!("not a leaf") };
+        change(leaf);
+        self
+    }
+
     fn model(mut self, change: impl FnOnce(&mut ModelSpan)) -> Self {
         let SpanKind::Model(model) = &mut self.kind else { panic!("not a call") };
         change(model);

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use unicode_width::UnicodeWidthStr;
 
-use crate::support::{Change, call, record, run, team, text, tool, written};
+use crate::support::{Change, call, process, record, run, team, text, tool, written};
 
 #[test]
 fn a_team_at_100_columns() {
@@ -38,7 +38,8 @@ fn named(name: &str) -> Vec<Span> {
     });
     let mut lone = Span { parent: None, ..call(None, 40, 1) }.failed(name);
     std::sync::Arc::make_mut(&mut std::sync::Arc::make_mut(&mut lone.process).service).name = name.to_owned();
-    vec![model.failed(name), tool(&root, 10, 20, name, 1).failed(name), root, lone]
+    let tool = tool(&root, 10, 20, name, 1).failed(name);
+    vec![model.failed(name), process(&tool, 10, 20, name, 1), tool, root, lone]
 }
 
 proptest! {
