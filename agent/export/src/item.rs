@@ -104,6 +104,7 @@ fn heap(span: &Span) -> usize {
         }
         SpanKind::Run(run) => {
             texts([run.provider.as_ref(), run.conversation_id.as_ref()])
+                + run.effects.heap_size()
                 + run.unanswered.iter().map(|(_, unanswered)| call(unanswered)).sum::<usize>()
         }
         SpanKind::Leaf(leaf) => leaf.heap_size(),

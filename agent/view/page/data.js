@@ -3,6 +3,9 @@
 /** Characters of a prompt that name its run. */
 const SUBJECT = 160;
 
+/** The operations that need no word beside their model's name. */
+const CHATS = ["chat", "text_completion", "generate_content"];
+
 const RECORDING = takeRecording();
 
 /** @returns {Recording} */
@@ -19,7 +22,7 @@ function stored(at) {
 
 /** Whether it is a call that takes a conversation. @param {Span} span */
 function isPrompted(span) {
-  return span.kind === "call" && !["embeddings", "rerank"].includes(span.operation ?? "");
+  return span.kind === "call" && [...CHATS, "invoke_agent"].includes(span.operation ?? "");
 }
 
 /** The prompted calls of the run at `at`, without its sub-agents'. @param {Span[]} spans @param {number} at */

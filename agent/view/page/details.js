@@ -95,6 +95,7 @@ function ownFacts(span) {
   return [
     ["Error", span.error],
     ["End", span.end ?? span.finish_reasons?.join(", ")],
+    ["End", span.unfinished && "still running when its run ended"],
     ["Incomplete", span.incomplete],
     ["Usage", span.usage_missing && "not in the response"],
     ["Estimate", figure(span, "input_tokens").includes("~") && "~ marks overhear's own count"],

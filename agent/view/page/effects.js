@@ -59,6 +59,7 @@ function moreRow(owner, totals, hidden) {
 
 /** How an effect ended, in a word or two. @param {Span} span */
 function effectEnding(span) {
+  if (span.unfinished) return "still running";
   if (span.exit_code !== undefined) return `exit ${span.exit_code}`;
   if (span.error) return span.error;
   if (span.documents !== undefined) return counted(span.documents, "document");

@@ -117,7 +117,9 @@ class TraceView {
     if (flag) flag.title = findings.map((finding) => finding.title).join(", ");
     const classes = span.more && (span.more.hidden > 0 ? "link" : "quiet");
     const name = el(span.kind === "run" || span.kind === "workflow" ? "b" : "span", classes ?? "", span.name);
-    return [mark, flag, name, span.target && el("span", "quiet", ` ${span.target}`)];
+    const aside =
+      span.kind === "call" && !CHATS.includes(span.operation ?? "") ? span.operation : span.target;
+    return [mark, flag, name, aside && el("span", "quiet", ` ${aside}`)];
   }
 
   /** The wait for the first chunk is paler. @param {Span} span */

@@ -90,6 +90,7 @@ interface Span extends Figures {
   response_bytes?: number;
   rows?: number;
   documents?: number;
+  unfinished?: true;
   folded?: true;
   details?: Detail;
   /** Only on the rows that the page makes for effects that it does not show. */

@@ -14,6 +14,8 @@ pub struct Effect {
     pub kind: LeafKind,
     /// The server or kind of store that it went to.
     pub target: Option<String>,
+    /// It was still under way when its run ended.
+    pub unfinished: bool,
     pub parent_pid: Option<u64>,
     pub exit_code: Option<u64>,
     pub cpu_time: Option<Duration>,
@@ -61,6 +63,7 @@ impl Effect {
         Self {
             kind: leaf.kind,
             target,
+            unfinished: leaf.get(names::UNFINISHED) == Some(&Value::Flag(true)),
             parent_pid: count(PARENT_PID),
             exit_code: count(names::EXIT_CODE),
             cpu_time: seconds(names::CPU_TIME),

@@ -39,9 +39,9 @@ pub struct KindTotals {
 }
 
 impl Inside {
-    /// Takes a tool's own totals, and fills in from the spans what they lack. `None` if it has no effects.
+    /// Takes the owner's own totals, and fills in from the spans what they lack. `None` if it has no effects.
     pub fn new(entries: &[Entry], owner: &Node, effects: Vec<usize>) -> Option<Self> {
-        let stated = owner.tool().map_or(&[][..], |tool| &tool.effects);
+        let stated = owner.effect_totals();
         if effects.is_empty() && stated.is_empty() {
             return None;
         }

@@ -93,6 +93,7 @@ pub struct Run {
     pub joined_late: bool,
     pub unplaced_calls: Option<u64>,
     pub unread_calls: u64,
+    pub effects: Vec<EffectTotals>,
     /// Names and argument hashes of the tool calls that have no span.
     pub unanswered: Vec<(String, Option<Hash>)>,
 }
@@ -101,7 +102,11 @@ impl Node {
     pub fn new(span: &Span) -> Self {
         let (name, kind) = match &span.kind {
             SpanKind::Model(model) => {
-                let name = model.inference.request_model.as_ref().or(model.inference.response_model.as_ref());
+                let inference = &model.inference;
+                let is_hosted =
+                    matches!(inference.operation, Operation::CreateAgent | Operation::InvokeAgent);
+                let agent = span.agent.name.as_ref().filter(|_| is_hosted);
+                let name = inference.request_model.as_ref().or(inference.response_model.as_ref()).or(agent);
                 (name, Kind::Call(Box::new(Call::new(model, span.error.is_some()))))
             }
             SpanKind::Tool(tool) => (
@@ -119,12 +124,13 @@ impl Node {
             SpanKind::Run(run) => {
                 let identity = |(_, call): &(Time, ToolCall)| (clip(&call.name), call.arguments_hash);
                 let run = Run {
-                    end: (run.model_calls > 0).then_some(run.end),
+                    end: (run.model_calls > 0 || !run.effects.is_empty()).then_some(run.end),
                     model_calls: run.model_calls,
                     max_repeats: run.max_repeats,
                     joined_late: run.joined_late,
                     unplaced_calls: run.unplaced_calls,
                     unread_calls: run.unread_calls.unwrap_or_default(),
+                    effects: run.effects.clone(),
                     unanswered: run.unanswered.iter().take(LIST_LIMIT).map(identity).collect(),
                 };
                 (span.agent.name.as_ref(), Kind::Run(run))
@@ -186,6 +192,15 @@ impl Node {
         }
     }
 
+    /// What a tool or run says of its leaves, also of those that have no span.
+    pub fn effect_totals(&self) -> &[EffectTotals] {
+        match &self.kind {
+            Kind::Tool(tool) => &tool.effects,
+            Kind::Run(run) => &run.effects,
+            _ => &[],
+        }
+    }
+
     /// Where an effect went, unless its name says so.
     pub fn target(&self) -> Option<&str> {
         self.effect()?.target.as_deref().filter(|target| self.name.split(' ').all(|word| word != *target))
@@ -217,7 +232,7 @@ impl Node {
         let texts = [&self.name, &self.service].into_iter().chain(&self.session).chain(&self.error);
         let kind = match &self.kind {
             Kind::Call(call) => call.heap_size(),
-            Kind::Run(run) => run.unanswered.heap_size(),
+            Kind::Run(run) => run.unanswered.heap_size() + run.effects.heap_size(),
             Kind::Leaf(effect) => effect.heap_size(),
             Kind::Tool(tool) => tool.effects.heap_size(),
             Kind::Workflow => 0,

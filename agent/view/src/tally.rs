@@ -62,22 +62,23 @@ impl Tally {
     /// Of one span, without those under it.
     pub fn of(node: &Node) -> Self {
         let failed = u64::from(node.error.is_some());
+        let unread_without_spans = || {
+            let unread = node.effect_totals().iter().find(|totals| totals.kind == LeafKind::Unread);
+            Self::of_unread(unread.map_or(0, |totals| totals.omitted))
+        };
         match &node.kind {
             Kind::Call(call) if !call.duplicate => {
                 Self { failed_calls: failed, call_time: node.duration(), ..Self::of_call(call) }
             }
-            Kind::Tool(tool) => {
-                // Unread calls that have spans are counted there.
-                let unread = tool.effects.iter().find(|totals| totals.kind == LeafKind::Unread);
-                Self {
-                    tools: 1,
-                    failed_tools: failed,
-                    tool_time: node.duration(),
-                    tool_time_inferred: tool.inferred,
-                    result_bytes: Sum::term(tool.result_bytes, !tool.unanswered),
-                    ..Self::of_unread(unread.map_or(0, |totals| totals.omitted))
-                }
-            }
+            Kind::Tool(tool) => Self {
+                tools: 1,
+                failed_tools: failed,
+                tool_time: node.duration(),
+                tool_time_inferred: tool.inferred,
+                result_bytes: Sum::term(tool.result_bytes, !tool.unanswered),
+                ..unread_without_spans()
+            },
+            Kind::Run(_) => unread_without_spans(),
             Kind::Leaf(effect) => Self::of_unread((effect.kind == LeafKind::Unread).into()),
             _ => Self::default(),
         }
@@ -86,7 +87,7 @@ impl Tally {
     fn of_call(call: &Call) -> Self {
         let is_unmetered = call.billing == Billing::Unmetered;
         let input = Sum::term(call.usage.input, is_unmetered && call.operation != Operation::Rerank);
-        let output = Sum::term(call.usage.output, is_unmetered && call.operation.generates());
+        let output = Sum::term(call.usage.output, is_unmetered && call.operation.may_count_output_tokens());
         let cost = match call.cost_at_least {
             Some(usd) => Sum { value: Some(usd), partial: true },
             None => Sum::term(call.cost, call.billing != Billing::Refused),

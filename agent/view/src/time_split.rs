@@ -56,6 +56,11 @@ impl TimeSplit {
             let (part, interval) = match (&entry.node.kind, entry.owner) {
                 (Kind::Call(_), _) => (Part::Models, entry.node.within(run)),
                 // A server that a tool left running explains no later wait.
+                (Kind::Leaf(effect), Some(owner))
+                    if effect.unfinished && trace.entries[owner].node.run().is_some() =>
+                {
+                    continue;
+                }
                 (Kind::Leaf(effect), Some(owner)) => {
                     (Part::Effects(effect.kind), entry.node.within(&trace.entries[owner].node))
                 }

@@ -33,7 +33,7 @@ pub struct Entry {
     pub depth: usize,
     /// The place of the first entry that comes after it and all under it.
     pub after: usize,
-    /// For a leaf, the nearest span above it that is no leaf. That is its tool, or a run without tools.
+    /// For a leaf, the nearest span above it that is no leaf. That is its tool, or else its run.
     pub owner: Option<usize>,
     /// The leaves that it owns.
     pub inside: Option<Box<Inside>>,

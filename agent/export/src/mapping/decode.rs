@@ -223,7 +223,7 @@ fn tool(record: &Record<'_>, view: &View<'_>, store: Option<&Reader>) -> ToolSpa
     tool.call.arguments = value(ARGUMENTS);
     tool.call.description = view.get(DESCRIPTION).map(Text).or_else(|| stored(DESCRIPTION));
     tool.result = value(RESULT);
-    tool.effects = leaf::read_totals(record);
+    tool.effects = leaf::read_totals(leaf::TOOL_EFFECTS, record);
     let standalone = record.name.0.starts_with(TOOLS_CALL);
     tool.mcp = view.find(MCP_METHOD).map(|_| Mcp { standalone, ..view.read() });
     tool
@@ -254,6 +254,7 @@ fn bare_leaf(kind: LeafKind, record: &Record<'_>, view: &View<'_>, store: Option
 fn run(record: &Record<'_>, view: &View<'_>) -> RunSpan {
     let mut run: RunSpan = view.read();
     run.provider = view.provider();
+    run.effects = leaf::read_totals(leaf::RUN_EFFECTS, record);
     run.unanswered = events(record, UNANSWERED_EVENT).collect();
     run
 }

@@ -8,6 +8,7 @@ use opentelemetry::{Array, InstrumentationScope, Key, Value};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::logs::{SdkLogRecord, SdkLoggerProvider};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
+use overhear_model::call::Operation;
 use overhear_model::http::Side;
 use overhear_model::leaf::LeafKind;
 use overhear_model::process::Service;
@@ -94,7 +95,13 @@ fn one_span(item: &Item, dialect: Dialect, scope: &InstrumentationScope) -> Span
 fn name(span: &Span) -> String {
     let (operation, subject) = match &span.kind {
         SpanKind::Model(model) => {
-            (model.inference.operation.as_str(), model.inference.request_model.as_deref())
+            let operation = model.inference.operation;
+            let agent = span
+                .agent
+                .name
+                .as_ref()
+                .filter(|_| matches!(operation, Operation::CreateAgent | Operation::InvokeAgent));
+            (operation.as_str(), agent.or(model.inference.request_model.as_ref()).map(String::as_str))
         }
         SpanKind::Tool(tool) => {
             let standalone = tool.mcp.as_ref().is_some_and(|mcp| mcp.standalone);
@@ -120,7 +127,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
             tool.call.write(&mut out);
             out.whole(TOOL_TYPE, if tool.call.in_text { TEXT_TOOL } else { "function" });
             tool.write(&mut out);
-            leaf::write_totals(&tool.effects, &mut out);
+            leaf::write_totals(leaf::TOOL_EFFECTS, &tool.effects, &mut out);
             if let Some(mcp) = &tool.mcp {
                 out.whole(MCP_METHOD, TOOLS_CALL);
                 mcp.write(&mut out);
@@ -131,6 +138,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
             out.text(PROVIDER, dialect.provider(run.provider.as_deref().unwrap_or_default()));
             out.whole(INFERRED, true);
             run.write(&mut out);
+            leaf::write_totals(leaf::RUN_EFFECTS, &run.effects, &mut out);
         }
         SpanKind::Leaf(leaf) => leaf::write(leaf, dialect, &mut out),
         SpanKind::Workflow { name } => {
@@ -163,6 +171,9 @@ fn model_attributes(model: &ModelSpan, dialect: Dialect, out: &mut Attributes) {
     }
     inference.request_bytes.iter().for_each(|bytes| bytes.write(out));
     model.write(out);
+    if inference.operation == Operation::CreateAgent {
+        out.put("gen_ai.agent.id", &inference.response_id);
+    }
     if let Some(server) = &model.server {
         server.write(out);
     }

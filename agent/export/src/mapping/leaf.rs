@@ -1,4 +1,4 @@
-//! Leaves, which bring their own attribute names, and a tool's totals of them.
+//! Leaves, which bring their own attribute names, and the totals of them that tools and runs carry.
 
 use overhear_model::leaf::{EffectTotals, Leaf, LeafKind, Value, names as shared};
 use overhear_model::span::Span;
@@ -9,8 +9,9 @@ use super::names::*;
 use super::{Dialect, openinference};
 
 pub const RETRIEVAL: &str = "retrieval";
-/// Followed by a kind of leaf and a figure, as in `overhear.tool.effects.process.count`.
-const EFFECTS: &str = "overhear.tool.effects.";
+/// Each is followed by a kind of leaf and a figure, as in `overhear.tool.effects.process.count`.
+pub const TOOL_EFFECTS: &str = "overhear.tool.effects.";
+pub const RUN_EFFECTS: &str = "overhear.run.effects.";
 
 /// All that is taken from another instrumentation's search, whose other attributes may hold content.
 const FOREIGN: [&str; 7] =
@@ -72,9 +73,9 @@ fn read(name: &str, value: &Any<'_>) -> Value {
     }
 }
 
-pub fn write_totals(effects: &[EffectTotals], out: &mut Attributes) {
+pub fn write_totals(prefix: &str, effects: &[EffectTotals], out: &mut Attributes) {
     for totals in effects {
-        let name = |figure| total_name(totals.kind, figure);
+        let name = |figure| [prefix, totals.kind.as_str(), ".", figure].concat();
         out.put(name("count"), &totals.count);
         out.put(name("failed"), &totals.failed);
         out.put(name("omitted"), &totals.omitted);
@@ -83,10 +84,10 @@ pub fn write_totals(effects: &[EffectTotals], out: &mut Attributes) {
 }
 
 /// In the order of `LeafKind`.
-pub fn read_totals(record: &Record<'_>) -> Vec<EffectTotals> {
+pub fn read_totals(prefix: &str, record: &Record<'_>) -> Vec<EffectTotals> {
     let mut effects: Vec<EffectTotals> = Vec::new();
     for (name, value) in record.pairs() {
-        let Some((kind, figure)) = name.strip_prefix(EFFECTS).and_then(|rest| rest.split_once('.')) else {
+        let Some((kind, figure)) = name.strip_prefix(prefix).and_then(|rest| rest.split_once('.')) else {
             continue;
         };
         let Some(kind) = kind_named(kind) else { continue };
@@ -109,8 +110,4 @@ pub fn read_totals(record: &Record<'_>) -> Vec<EffectTotals> {
 
 pub fn kind_named(name: &str) -> Option<LeafKind> {
     LeafKind::ALL.into_iter().find(|kind| kind.as_str() == name)
-}
-
-fn total_name(kind: LeafKind, figure: &str) -> String {
-    [EFFECTS, kind.as_str(), ".", figure].concat()
 }

@@ -60,9 +60,9 @@ metrics! {
     RunCalls = "gen_ai.invoke_agent.inference_calls", "{call}", Count, "Model calls of one run, without sub-agents";
     RunTools = "gen_ai.invoke_agent.tool_calls", "{call}", Count, "Tool calls of one run, without sub-agents";
 
-    Effects = "overhear.tool.effects", "{effect}", None, "Processes, requests, queries and searches inside tools";
-    FailedEffects = "overhear.tool.effects.failed", "{effect}", None, "Effects that failed";
-    EffectTime = "overhear.tool.effects.busy", "s", None, "Time in which a tool had an effect of this kind under way";
+    Effects = "overhear.effects", "{effect}", None, "Processes, requests, queries and searches inside tools and runs";
+    FailedEffects = "overhear.effects.failed", "{effect}", None, "Effects that failed";
+    EffectTime = "overhear.effects.busy", "s", None, "Time in which a tool or run had an effect of this kind under way";
     SearchDuration = "overhear.retrieval.duration", "s", Search, "From a search's or memory call's first byte to its last";
     SearchDocuments = "overhear.retrieval.documents", "{document}", Found, "Documents that one search found";
 

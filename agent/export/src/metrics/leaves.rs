@@ -4,31 +4,25 @@
 
 use std::time::Duration;
 
-use overhear_model::leaf::{Leaf, LeafKind, Value, names};
-use overhear_model::span::ToolSpan;
+use overhear_model::leaf::{EffectTotals, Leaf, LeafKind, Value, names};
 
 use super::Series;
 use super::instruments::Id;
 use super::labels::{Label, LabelSet};
-use crate::mapping::names::EXECUTE_TOOL;
 
 impl Series {
-    /// Counts from the tool's totals, since most effects of a large tool get no span.
-    pub(super) fn effects(&mut self, source: LabelSet, tool: &ToolSpan) {
-        for totals in &tool.effects {
-            let labels = [
-                (Label::Operation, Some(EXECUTE_TOOL)),
-                (Label::Tool, Some(&*tool.call.name)),
-                (Label::LeafKind, Some(totals.kind.as_str())),
-            ];
-            let set = self.values.with(source, labels);
+    /// Counts from the totals of a tool or run, since most effects of a large one get no span.
+    /// `owner` has that tool's or run's labels, but not its error, which is not the effects'.
+    pub(super) fn effects(&mut self, owner: LabelSet, effects: &[EffectTotals]) {
+        for totals in effects {
+            let set = self.values.with(owner, [(Label::LeafKind, Some(totals.kind.as_str()))]);
             let mut series = self.of(set);
             series.add(Id::Effects, Some(totals.count as f64));
             series.add(Id::FailedEffects, Some(totals.failed as f64));
             series.add(Id::EffectTime, Some(totals.busy.as_secs_f64()));
             // The others are counted from their spans.
             if totals.kind == LeafKind::Unread && totals.omitted > 0 {
-                self.of(source).add(Id::Unread, Some(totals.omitted as f64));
+                series.add(Id::Unread, Some(totals.omitted as f64));
             }
         }
     }

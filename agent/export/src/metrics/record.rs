@@ -38,10 +38,15 @@ impl Series {
                 let labels = [(Label::Operation, Some(EXECUTE_TOOL)), (Label::Tool, Some(&*tool.call.name))];
                 let set = self.values.with(set, labels);
                 self.of(set).add(Id::ToolDuration, seconds(Some(duration)));
-                self.effects(source, tool);
+                let owner = self.values.with(source, labels);
+                self.effects(owner, &tool.effects);
             }
             SpanKind::Leaf(leaf) => self.leaf(set, leaf, duration),
-            SpanKind::Run(run) => self.run(set, run, duration),
+            SpanKind::Run(run) => {
+                self.run(set, run, duration);
+                let owner = self.values.with(source, [(Label::Operation, Some(INVOKE_AGENT))]);
+                self.effects(owner, &run.effects);
+            }
             SpanKind::Workflow { .. } => {}
         }
     }

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use overhear_export::{Dialect, Settings};
+use overhear_model::call::Operation;
+use overhear_model::http::Side;
 use serde_json::Value;
 
 use crate::fixtures::*;
@@ -29,6 +31,25 @@ fn each_dialect_reads_back_as_it_was() {
     for (dialect, name) in DIALECTS {
         let file = written(Settings { dialect: Some(dialect), ..with_content() }, whole_trace());
         assert_eq!(read(&file), whole_trace(), "{name}");
+    }
+}
+
+#[test]
+fn every_operation_is_read_back_as_a_call_and_a_hosted_agent_is_no_run() {
+    for (dialect, name) in DIALECTS {
+        let settings = Settings { dialect: Some(dialect), ..Settings::default() };
+        let calls = |side| {
+            Operation::ALL.map(|operation| {
+                let mut call = call_with(1, |model| model.inference.operation = operation);
+                model(&mut call).side = side;
+                call.agent.name = Some("triager".into());
+                call
+            })
+        };
+        let spans = [calls(Side::Client), calls(Side::Server)].concat();
+        let file = written(settings, spans.clone());
+        assert_eq!(read(&file), spans, "{name}");
+        assert!(file.contains("invoke_agent triager") && file.contains("chat gpt-4o"), "{file}");
     }
 }
 

@@ -81,7 +81,9 @@ fn estimated(id: u64) -> Span {
 
 /// A run with a leaf of every kind, and its root last.
 fn every_kind() -> Vec<Span> {
-    let run = run(1, RunSpan::default());
+    let unplaced =
+        EffectTotals { kind: LeafKind::Request, count: 4, failed: 1, omitted: 4, busy: Duration::ZERO };
+    let run = run(1, RunSpan { effects: vec![unplaced], ..RunSpan::default() });
     let tool = under(&run, build(2));
     let mut process = Leaf::new(LeafKind::Process, "python3");
     process.set(names::EXECUTABLE, Some("python3"));
@@ -233,9 +235,10 @@ fn metrics_count_from_totals_and_keep_estimates_apart() {
     let text = scrape(Settings::default(), spans);
     let processes = r#"overhear_leaf_kind="process""#;
     for (name, label, expected) in [
-        ("overhear_tool_effects_total", processes, 10_000.0),
-        ("overhear_tool_effects_failed_total", processes, 37.0),
-        ("overhear_tool_effects_busy_seconds_total", processes, 1.25),
+        ("overhear_effects_total", processes, 10_000.0),
+        ("overhear_effects_total", r#"gen_ai_operation_name="invoke_agent""#, 4.0),
+        ("overhear_effects_failed_total", processes, 37.0),
+        ("overhear_effects_busy_seconds_total", processes, 1.25),
         ("overhear_retrieval_duration_seconds_count", r#"db_system_name="chroma""#, 2.0),
         ("overhear_retrieval_duration_seconds_count", r#"gen_ai_operation_name="search_memory""#, 1.0),
         ("overhear_retrieval_documents_bucket", r#"le="0""#, 1.0),

@@ -96,7 +96,7 @@ fn failures<'a>(trace: &'a Trace, owner: &Node, inside: &Inside) -> Vec<Placed<'
         return Vec::new();
     }
     let mut last_successes = HashMap::<_, Time>::new();
-    for it in effects().filter(|it| it.node.error.is_none()) {
+    for it in effects().filter(|it| it.node.error.is_none() && !it.effect.unfinished) {
         // Clients try each address of a name, so any later answer may be from the same server.
         let reached_a_server = it.effect.kind.is_remote().then_some(None);
         for identity in [Some(it.identity())].into_iter().chain(reached_a_server) {
@@ -120,8 +120,8 @@ fn failures<'a>(trace: &'a Trace, owner: &Node, inside: &Inside) -> Vec<Placed<'
     remote.retain(|it| it.has_failed() && !may_have_been_retried(it));
     // A shell that is kept for later tools does not answer for its commands, and its own end is no news.
     let (ended, mut outliving): (Vec<_>, Vec<_>) =
-        processes.into_iter().partition(|it| it.node.end <= owner.end);
-    outliving.retain(|it| !it.is_launcher() && it.effect.exit_code < Some(SIGNALLED));
+        processes.into_iter().partition(|it| it.node.end <= owner.end && !it.effect.unfinished);
+    outliving.retain(|it| !it.is_launcher() && it.effect.exit_code.is_some_and(|code| code < SIGNALLED));
     let commands = [ended, outliving].into_iter().flat_map(failed_commands);
     commands.chain(remote).filter(|it| !was_retried(it)).collect()
 }
@@ -160,6 +160,8 @@ fn dominant(trace: &Trace, run: usize, effects: &[Placed<'_>]) -> Option<Finding
         let interval = it.node.within(&trace.entries[owner(it).unwrap_or(run)].node);
         interval.end.since(interval.start)
     };
+    // What was left running in the background kept nobody waiting.
+    let effects: Vec<_> = effects.iter().copied().filter(|it| !it.effect.unfinished).collect();
     let longest = effects.iter().max_by_key(|it| length(it))?;
     let whole = trace.entries[run].node.duration();
     let about_as_long = || effects.iter().filter(|it| length(it) >= length(longest) / 10 * 9);

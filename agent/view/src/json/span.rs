@@ -93,6 +93,7 @@ fn effect_entries<M: SerializeMap>(map: &mut M, node: &Node, effect: &Effect) ->
     map.serialize_entry("kind", "leaf")?;
     map.serialize_entry("operation", effect.kind.as_str())?;
     known(map, "target", node.target())?;
+    known(map, "unfinished", effect.unfinished.then_some(true))?;
     known(map, "exit_code", effect.exit_code)?;
     known(map, "cpu_ms", effect.cpu_time.map(millis))?;
     known(map, "peak_memory_bytes", effect.peak_memory)?;

@@ -162,13 +162,16 @@ impl Row {
             Kind::Run(_) | Kind::Workflow => (BOLD, DIM, BOLD),
         };
         let kind = match &node.kind {
-            Kind::Tool(_) => "tool ",
-            Kind::Call(call) if call.operation == Operation::Embeddings => "embed ",
-            Kind::Call(call) if call.operation == Operation::Rerank => "rerank ",
-            Kind::Leaf(effect) if effect.kind == LeafKind::Process => "exec ",
-            Kind::Leaf(effect) if effect.kind == LeafKind::Unread => "unread ",
+            Kind::Tool(_) => "tool",
+            Kind::Call(call) => match call.operation {
+                Operation::Chat | Operation::TextCompletion | Operation::GenerateContent => "",
+                Operation::Embeddings => "embed",
+                other => other.as_str(),
+            },
+            Kind::Leaf(effect) if effect.kind == LeafKind::Process => "exec",
             _ => "",
         };
+        let gap = if kind.is_empty() { "" } else { " " };
         let target = node.target().map(|target| format!(" {target}")).unwrap_or_default();
 
         let whole = trace.end.since(trace.start).as_secs_f64().max(1e-9);
@@ -177,7 +180,9 @@ impl Row {
         let bound = if is_bound { "≤" } else { "" };
         let tally = entry.tally.as_deref().copied().unwrap_or_else(|| Tally::of(node));
         Self {
-            name: Line::new(DIM, &[branch, kind].concat()).and(name_style, node.label()).and(DIM, &target),
+            name: Line::new(DIM, &[branch, kind, gap].concat())
+                .and(name_style, node.label())
+                .and(DIM, &target),
             marks: String::new(),
             bar: Some(Bar {
                 extent: share(node.start)..share(node.end),

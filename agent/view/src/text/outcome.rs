@@ -62,10 +62,10 @@ fn of_effect(effect: &Effect, error: Option<&str>) -> Words {
         .or(error.map(str::to_owned))
         .or(status.map(|status| status.to_string()));
     let words = [
+        effect.unfinished.then(|| (DIM, "still running".to_owned())),
         ending.map(|ending| (if error.is_some() { ERROR } else { DIM }, ending)),
         effect.rows.map(|rows| found(rows, "row")),
         effect.documents.map(|documents| found(documents, "document")),
-        effect.api.clone().map(|api| (WARNING, api)),
         effect.response_bytes.filter(|&size| size > 0).map(|size| (DIM, bytes(size))),
         effect.cpu_time.map(|time| (DIM, format!("CPU {}", duration(time)))),
         effect.peak_memory.map(|size| (DIM, bytes(size))),

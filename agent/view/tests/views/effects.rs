@@ -64,7 +64,8 @@ fn inside(effects: impl FnOnce(&Span) -> Vec<Span>) -> Vec<String> {
 #[test]
 fn parallel_tools_show_which_was_slow_and_what_broke() {
     let shown = text(&parallel(), 110);
-    assert_eq!(shown.split_once("  end\n").unwrap().1, include_str!("parallel.txt"), "\n{shown}");
+    // The first and last lines have the trace's id.
+    assert!(shown.contains(include_str!("parallel.txt")), "\n{shown}");
 }
 
 #[test]
@@ -160,6 +161,13 @@ fn a_failure_is_named_once_by_its_command() {
     let ls = ["ls in shell failed with exit code 2."];
     let kept_shell = inside(|tool| vec![process(tool, 10, 80, "bash", 0), process(tool, 11, 12, "ls", 2)]);
     assert_eq!(kept_shell, ls);
+    let unfinished = inside(|tool| {
+        let shell = leaf(tool, 10, 19, LeafKind::Process, "bash")
+            .leaf(|leaf| leaf.set(names::UNFINISHED, Some(true)));
+        assert!(text(std::slice::from_ref(&shell), 120).contains("still running"));
+        vec![shell, process(tool, 11, 12, "ls", 2)]
+    });
+    assert_eq!(unfinished, ls);
     let side_by_side = inside(|tool| {
         let both = [process(tool, 10, 18, "sleep", 0), process(tool, 11, 12, "ls", 2)];
         both.map(|span| span.leaf(|leaf| leaf.set("process.parent_pid", Some(7_u64)))).into()

@@ -79,7 +79,7 @@ fn a_cost_in_part_is_a_lower_bound_and_unpriced_models_are_named() {
         sums(&document["totals"]),
         json!({"input_tokens": 5000, "output_tokens": 2500, "cost_usd_at_least": 0.507})
     );
-    assert_eq!(document["traces"][1]["spans"][0]["cost_usd_at_least"], 0.5);
+    assert_eq!(document["traces"][0]["spans"][0]["cost_usd_at_least"], 0.5);
     let shown = prose(&spans);
     let phrases = [
         "≥$0.5000",
