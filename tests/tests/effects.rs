@@ -22,7 +22,8 @@ impl World {
     fn new(steps: &[&[(&str, Value)]], gather: Option<usize>) -> Result<Self> {
         let mut results = 0;
         let rule = |tools: &&[(&str, Value)]| {
-            let calls: Vec<_> = tools.iter().map(|(name, it)| json!({"name": name, "arguments": it})).collect();
+            let calls: Vec<_> =
+                tools.iter().map(|(name, it)| json!({"name": name, "arguments": it})).collect();
             results += calls.len();
             json!({"when": {"results": results - calls.len()}, "reply": {"tool_calls": calls, "gather": gather}})
         };
@@ -58,7 +59,9 @@ fn four_parallel_tools_show_which_was_slow_and_what_broke() -> Result<()> {
     let spans = Observer::new().run(&world.agent())?.spans;
     spans.assert_matches(&world.mock.ledger());
     let leaves = leaves_by_tool(&spans);
-    let [slow, large, down, listing, refused] = leaves.iter().map(|leaves| &leaves[..]).collect::<Vec<_>>()[..] else {
+    let [slow, large, down, listing, refused] =
+        leaves.iter().map(|leaves| &leaves[..]).collect::<Vec<_>>()[..]
+    else {
         panic!("{}", spans.tree());
     };
     assert_eq!((spans.leaves().len(), spans.traces().len()), (5, 1), "{}", spans.tree());
@@ -82,7 +85,8 @@ fn commands_fed_to_a_long_lived_shell_hang_under_their_own_tools() -> Result<()>
     let world = World::new(&[&commands.map(|command| ("feed", json!({"command": command})))], None)?;
     let spans = Observer::new().run(&world.agent())?.spans;
     let outcomes = |leaves: &Vec<&Span>| {
-        let mut all: Vec<_> = leaves.iter().map(|it| format!("{} {}", it.name, it["process.exit.code"])).collect();
+        let mut all: Vec<_> =
+            leaves.iter().map(|it| format!("{} {}", it.name, it["process.exit.code"])).collect();
         all.sort();
         all.join(", ")
     };
@@ -96,7 +100,7 @@ fn a_build_gives_a_bounded_trace_with_right_counts() -> Result<()> {
     let build = "for n in $(seq 1000); do if [ $n = 700 ]; then /bin/false; else /bin/true; fi; done";
     let world = World::new(&[&[("shell", json!({"command": build}))]], None)?;
     let spans = Observer::new().run(&world.agent())?.spans;
-    let count = |name: &str| spans.tools()[0][&format!("overhear.effects.process.{name}")].as_u64();
+    let count = |name: &str| spans.tools()[0][&format!("overhear.tool.effects.process.{name}")].as_u64();
     let kept = spans.leaves().len() as u64;
     // With the shell and `seq`.
     assert_eq!([count("count"), count("failed"), count("omitted")], [1002, 1, 1002 - kept].map(Some));
@@ -128,8 +132,11 @@ fn a_server_with_a_hundred_runs_and_other_requests_puts_no_effect_under_a_wrong_
     get("/quit/".to_owned());
     let spans = session.finish()?.success()?.spans;
 
-    let users: HashMap<_, u64> =
-        answers.lines().filter_map(|line| line.split_once(" user-")).map(|(id, n)| (id, n.parse().unwrap())).collect();
+    let users: HashMap<_, u64> = answers
+        .lines()
+        .filter_map(|line| line.split_once(" user-"))
+        .map(|(id, n)| (id, n.parse().unwrap()))
+        .collect();
     assert_eq!((spans.tools().len(), spans.leaves().len()), (2 * USERS, 3 * USERS));
     for tool in spans.tools().into_iter().filter(|tool| tool.name.ends_with("order")) {
         let user = users[tool["gen_ai.tool.call.id"].as_str().unwrap()];
@@ -143,7 +150,7 @@ fn a_server_with_a_hundred_runs_and_other_requests_puts_no_effect_under_a_wrong_
 #[test]
 fn no_output_has_a_command_line_a_url_a_header_or_a_body() -> Result<()> {
     let world = World::new(&[&[("secret", json!({}))]], None)?;
-    for flags in [&["-vv"][..], &["-vv", "--content", "span"]] {
+    for flags in [&["-vv"][..], &["-vv", "--content", "span_only"]] {
         let seen = Observer::new().args(flags).run(&world.agent())?;
         assert_eq!(seen.spans.leaves().len(), 4, "{}", seen.spans.tree());
         let shown = overhear().args(["show", "--json"]).arg(&seen.file).read()?;
