@@ -1,13 +1,16 @@
 //! Hands each exchange to the stages that may make a call of it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use overhear_effects::Effects;
 use overhear_genai::Genai;
 use overhear_model::call::CallEvent;
-use overhear_model::http::{HttpEvent, HttpSink, Interest};
+use overhear_model::http::{HttpEvent, HttpEventKind, HttpSink, Interest};
+use overhear_model::process::{Birth, Process};
 use overhear_model::query::QueryEvent;
 use overhear_stores::Stores;
+
+const MAX_AGENTS: usize = 4096;
 
 /// An exchange is a plain request only if neither `genai` nor `stores` makes a call of it.
 pub struct Readers {
@@ -15,26 +18,49 @@ pub struct Readers {
     stores: Stores,
     /// `None` under `--no-effects`.
     effects: Option<Effects>,
+    /// The processes that have called a model lately. `None` stands for those that are unknown.
+    agents: HashSet<Option<Birth>>,
     events: VecDeque<CallEvent>,
 }
 
 impl Readers {
     pub fn new(genai: Genai, stores: Stores, effects: Option<Effects>) -> Self {
-        Self { genai, stores, effects, events: VecDeque::new() }
+        Self { genai, stores, effects, agents: HashSet::new(), events: VecDeque::new() }
     }
 
     pub fn poll(&mut self) -> Option<CallEvent> {
         self.events.pop_front().or_else(|| self.genai.poll()).or_else(|| self.effects.as_mut()?.poll())
     }
+
+    fn note_agent(&mut self, process: &Process) {
+        if self.agents.len() == MAX_AGENTS {
+            self.agents.clear();
+        }
+        self.agents.insert(process.lineage.first().copied());
+    }
+
+    fn is_or_descends_from_agent(&self, process: &Process) -> bool {
+        process.lineage.iter().any(|&birth| self.agents.contains(&Some(birth)))
+            || process.lineage.is_empty() && self.agents.contains(&None)
+    }
 }
 
 impl HttpSink for Readers {
     fn event(&mut self, event: HttpEvent<'_>) -> Interest {
+        if let HttpEventKind::Request(request) = event.kind {
+            // A web site's own searches are of no use, and their results need not be copied.
+            self.stores.set_reads_keywords(self.is_or_descends_from_agent(&request.connection.process));
+        }
         let interest = self.genai.event(event).max(self.stores.event(event));
         let mut claimed = None;
         while let Some(yielded) = self.genai.poll().or_else(|| self.stores.poll()) {
-            match yielded {
-                CallEvent::Requested(_) => claimed = Some(true),
+            match &yielded {
+                CallEvent::Requested(call) => {
+                    claimed = Some(true);
+                    if call.inference().is_some() {
+                        self.note_agent(&call.connection.process);
+                    }
+                }
                 CallEvent::Withdrawn(_) => claimed = Some(false),
                 _ => {}
             }

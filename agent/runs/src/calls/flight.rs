@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use overhear_model::call::{Author, Call, CallId, CallKind, Cost, Usage};
+use overhear_model::call::{Author, Call, CallId, CallKind};
 use overhear_model::hash::Hash;
 use overhear_model::http::{Incomplete, Side};
 use overhear_model::link::Evidence;
@@ -10,6 +10,7 @@ use overhear_model::memory::{Budget, Charge, HeapSize, allocation, hash_entry};
 use overhear_model::span::{Attempt, ModelSpan, Role, Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
+use super::bill::Bill;
 use crate::index::Key;
 use crate::output::Origin;
 use crate::pairing::Message;
@@ -58,7 +59,7 @@ pub struct Below {
     /// It is one of several equal calls, of which some were forwarded.
     pub has_lookalike: bool,
     /// What a view nearer to the provider saw.
-    pub billed: Option<(Usage, Option<Cost>)>,
+    pub billed: Option<Box<Bill>>,
     /// Its answer passes on that of a call which has a place and tokens of its own.
     pub is_counted_elsewhere: bool,
     /// A finished view whose answer has shown that it lies within this one.
@@ -128,9 +129,9 @@ impl Flight {
     }
 
     /// The figures from nearest to the provider, if they are final.
-    pub fn bill(&self) -> Option<(Usage, Option<Cost>)> {
+    pub fn bill(&self) -> Option<Box<Bill>> {
         let own = self.call.inference().filter(|own| own.usage.input.is_some() && !own.usage_missing);
-        self.below.billed.clone().or_else(|| own.map(|own| (own.usage, own.cost.clone())))
+        self.below.billed.clone().or_else(|| own.map(|own| Box::new(Bill::of(own))))
     }
 
     /// Counts its memory against `budget`, and no longer against any other.
@@ -186,11 +187,8 @@ impl Flight {
         let agent = tree.output.agent(&self.call);
         let Call { connection, end, server, status, error, incomplete, clues, kind, .. } = *self.call;
         let CallKind::Model(mut inference) = kind else { return };
-        // A gateway may drop or estimate usage, and its client may know the model by an alias without a price.
-        if let Some((usage, cost)) = below.billed {
-            inference.usage = usage;
-            inference.cost = cost;
-            inference.usage_missing = false;
+        if let Some(bill) = below.billed {
+            bill.enter(&mut inference);
         }
         let (inference, failed_attempts) = (*inference, self.failed_attempts);
         let model =
