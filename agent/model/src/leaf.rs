@@ -12,6 +12,7 @@ use crate::search::{SearchContent, VectorPrint};
 pub mod names {
     pub const EXECUTABLE: &str = "process.executable.name";
     pub const PID: &str = "process.pid";
+    pub const PARENT_PID: &str = "process.parent_pid";
     pub const EXIT_CODE: &str = "process.exit.code";
     /// In seconds.
     pub const CPU_TIME: &str = "overhear.process.cpu_time";

@@ -4,10 +4,12 @@ use overhear_model::activity::{ConnectFailure, Exit};
 use overhear_model::leaf::{Leaf, LeafKind, names};
 use overhear_model::process::Birth;
 
-pub fn started(executable: &str, process: Birth) -> Leaf {
+pub fn started(executable: &str, lineage: &[Birth]) -> Leaf {
     let mut leaf = Leaf::new(LeafKind::Process, executable);
     leaf.set(names::EXECUTABLE, Some(executable));
-    leaf.set(names::PID, Some(u64::from(process.pid)));
+    for (name, process) in [names::PID, names::PARENT_PID].into_iter().zip(lineage) {
+        leaf.set(name, Some(u64::from(process.pid)));
+    }
     leaf
 }
 

@@ -175,10 +175,10 @@ impl Tree {
         let id = EffectId::Process(process);
         if let Some(effect) = self.effects.live.get_mut(&id) {
             // A wrapper has made way for the real program, which names the span.
-            effect.leaf = process::started(&executable, process);
+            effect.leaf = process::started(&executable, exec.lineage);
         } else if self.may_work_for_a_tool(ancestors) {
             let deed = Deed::of_command(exec.time, ancestors, command_line.into_owned());
-            self.begin_effect(id, process::started(&executable, process), None, deed);
+            self.begin_effect(id, process::started(&executable, exec.lineage), None, deed);
         }
     }
 
