@@ -6,11 +6,11 @@ use core::ptr;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helpers;
-use overhear_ebpf_common::{Notice, Record, SkipSlot, Source, Span, Stream, Tally};
+use overhear_ebpf_common::{Config, Notice, Record, SkipSlot, Source, Span, Stream, Tally};
 
-use crate::config;
 use crate::kernel::now;
-use crate::maps::{NOTICES, RECORDS, SKIPS, count, volatile};
+use crate::maps::{NOTICES, RECORDS, SKIPS, count, flag, is_set, raw, volatile};
+use crate::{config, idle};
 
 const LARGEST_PIECE: u64 = 1 << 20;
 /// One read or write can carry 32 MiB, which is more than the ring buffer holds.
@@ -42,12 +42,14 @@ enum Outcome {
     Unreadable,
 }
 
-/// Copies a stream's next bytes from the process's memory.
-pub fn append<const SIZES: u32>(stream: &mut Stream, direction: u16, span: &mut Span) {
+/// Copies a stream's next bytes from the process's memory. `MAY_IDLE` says that it can be a database's.
+pub fn append<const SIZES: u32, const MAY_IDLE: bool>(stream: &mut Stream, direction: u16, span: &mut Span) {
     let end = &mut stream.offsets[usize::from(direction & 1)];
     span.offset = *end;
     *end += span.len;
-    copy::<MOST_PIECES, SIZES>(stream, direction, span, u64::MAX, Memory);
+    if !MAY_IDLE || idle::is_wanted(stream, direction, span, Memory) {
+        copy::<MOST_PIECES, SIZES>(stream, direction, span, u64::MAX, Memory);
+    }
 }
 
 /// Copies what is not skipped, and counts what is lost. Bytes from `floor` on may still come.
@@ -62,8 +64,7 @@ pub fn copy<const PIECES: usize, const SIZES: u32>(
     floor: u64,
     origin: impl Origin,
 ) {
-    let skipped = skipped(stream, direction, span);
-    advance(span, skipped);
+    skip(stream, direction, span, floor);
     let mut outcome = Outcome::Copied;
     for _ in 1..PIECES {
         if volatile(&span.len) <= LARGEST_PIECE || outcome != Outcome::Copied {
@@ -103,7 +104,7 @@ pub fn close(stream: &Stream, direction: u16) {
     mark(&stream.source, Record::CLOSE, direction, stream.offsets[0], stream.offsets[1]);
 }
 
-/// Tells the privileged side. Returns the notice's time, or zero if it was lost.
+/// Tells the privileged side. `kind` may include `Notice::MAY_WAIT`. Returns the notice's time, or zero if it was lost.
 #[inline(never)]
 pub fn notice(kind: u32, pid: u32, process: u64, value: u64, code_pages: u64) -> u64 {
     let Some(mut entry) = NOTICES.reserve(0) else {
@@ -111,8 +112,12 @@ pub fn notice(kind: u32, pid: u32, process: u64, value: u64, code_pages: u64) ->
         return 0;
     };
     let time = now();
-    entry.write(Notice { kind, pid, process, time, value, code_pages });
-    entry.submit(0);
+    entry.write(Notice { kind: kind & !Notice::MAY_WAIT, pid, process, time, value, code_pages });
+    // The flag is read after the reservation, so a prober that clears it finds the notice before it sleeps.
+    let waits = kind & Notice::MAY_WAIT != 0
+        && is_set(Tally::Batching)
+        && unread(raw(&NOTICES)) < Notice::RING as u64 / 4;
+    entry.submit(if waits { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP }.into());
     time
 }
 
@@ -128,7 +133,7 @@ pub fn reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Rec
 
 #[inline(always)]
 fn try_reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Record> {
-    let ring = ptr::from_ref(&RECORDS).cast_mut().cast();
+    let ring = raw(&RECORDS);
     // SAFETY: the reservation is aligned, large enough, and ours until it is submitted.
     let record = unsafe {
         helpers::bpf_ringbuf_reserve(ring, size_of::<Record>() as u64 + room, 0).cast::<Record>().as_mut()?
@@ -137,19 +142,32 @@ fn try_reserve(source: &Source, kind: u16, room: u64) -> Option<&'static mut Rec
     Some(record)
 }
 
-/// The reader comes by on a timer. Waking it costs the program more than a probe does, so that is only
-/// for a record that takes the waiting bytes past a multiple of `wake_at`. `room` is as it was reserved.
+/// `room` is as it was reserved.
 #[inline(always)]
 pub fn submit(record: &'static mut Record, room: u64) {
-    const RING_HEADER: u64 = 8;
-    let ring = ptr::from_ref(&RECORDS).cast_mut().cast();
-    // SAFETY: it is a ring buffer.
-    let waiting = unsafe { helpers::bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) };
-    let passed =
-        waiting & (u64::from(config!(wake_at)) - 1) < RING_HEADER + size_of::<Record>() as u64 + room;
-    let flags = if passed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     // SAFETY: only `reserve` makes such a reference.
-    unsafe { helpers::bpf_ringbuf_submit(ptr::from_mut(record).cast(), flags.into()) };
+    unsafe { publish(raw(&RECORDS), ptr::from_mut(record).cast(), size_of::<Record>() as u64 + room) };
+}
+
+/// The parsing side comes by on a timer. Waking it costs the program more than a probe does, so that is only
+/// for an entry that takes the waiting bytes past a multiple of `wake_at`.
+///
+/// # Safety
+/// `entry` is a reservation of `size` bytes in `ring`, and is not used again.
+#[inline(always)]
+pub unsafe fn publish(ring: *mut c_void, entry: *mut c_void, size: u64) {
+    const RING_HEADER: u64 = 8;
+    let passed = unread(ring) & (u64::from(config!(wake_at)) - 1) < RING_HEADER + size;
+    let flags = if passed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    // SAFETY: the caller promises it.
+    unsafe { helpers::bpf_ringbuf_submit(entry, flags.into()) };
+}
+
+/// The bytes that wait in a ring buffer.
+#[inline(always)]
+pub fn unread(ring: *mut c_void) -> u64 {
+    // SAFETY: the verifier checks that it is a ring buffer.
+    unsafe { helpers::bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) }
 }
 
 /// Copies the start of `span` into a reservation of `ROOM` bytes.
@@ -180,20 +198,39 @@ fn piece<const ROOM: u64>(
     Outcome::Copied
 }
 
-/// How many of the span's first bytes the parsing side does not want.
+/// Takes off the span's first bytes, as far as the parsing side does not want them.
 #[inline(never)]
-fn skipped(stream: &Stream, direction: u16, span: &Span) -> u64 {
+fn skip(stream: &mut Stream, direction: u16, span: &mut Span, floor: u64) {
     let this = usize::from(direction & 1);
-    let id = stream.source.stream;
-    let Some(slot) = SKIPS.get(SkipSlot::index(id) as u32).filter(|slot| volatile(&slot.stream) == id) else {
-        return 0;
-    };
-    let len = match stream.offsets[this ^ 1] < volatile(&slot.until_reply[this]) {
+    let Some(slot) = skip_slot(stream) else { return };
+    let awaits_reply = stream.offsets[this ^ 1] < volatile(&slot.until_reply[this]);
+    let len = match awaits_reply {
         true => span.len,
         false => volatile(&slot.until[this]).saturating_sub(span.offset).min(span.len),
     };
     // The slot may have changed hands meanwhile.
-    if volatile(&slot.stream) == id { len } else { 0 }
+    if volatile(&slot.stream) != stream.source.stream {
+        return;
+    }
+    advance(span, len);
+    if awaits_reply && flag(Config::EFFECTS) && floor >= span.offset {
+        report_progress(stream, direction, span);
+    }
+}
+
+/// A body of unknown length ends with its last bytes, so the reader needs their time, to a millisecond.
+#[inline(never)]
+fn report_progress(stream: &mut Stream, direction: u16, span: &Span) {
+    let time = (span.time >> 20) as u32;
+    if core::mem::replace(&mut stream.progress_time, time) != time {
+        mark(&stream.source, Record::DATA, direction, span.offset, span.offset);
+    }
+}
+
+#[inline(always)]
+pub fn skip_slot(stream: &Stream) -> Option<&'static SkipSlot> {
+    let id = stream.source.stream;
+    SKIPS.get(SkipSlot::index(id) as u32).filter(|slot| volatile(&slot.stream) == id)
 }
 
 #[inline(never)]

@@ -4,21 +4,19 @@
 //! A withheld hello stays in the send queue, and TCP offers it again on its own timer. It is withheld
 //! only if that next offer comes within `LONGEST_HOLD`, so the bound needs nothing from user space.
 
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, bpf_sock};
+use aya_ebpf::bindings::bpf_sock;
 use aya_ebpf::helpers::generated as helpers;
-use overhear_ebpf_common::{LONGEST_HOLD_NS, Member, Notice, Record, Socket, Tally};
+use overhear_ebpf_common::{LONGEST_HOLD_NS, Notice, Record, Socket, Tally};
 
 use crate::kernel::{Task, now, socket_inode, socket_timeout};
-use crate::maps::{NOTICES, SCANS, entry, is_set, set};
+use crate::maps::{NOTICES, SCANS, entry, is_set, raw, store};
 use crate::tls::{APPLICATION_DATA, HANDSHAKE};
 use crate::{config, emit, scope};
 
 /// How far into a connection TLS may start, as after a proxy's handshake.
 const LONGEST_PREAMBLE: u64 = 16 << 10;
-/// Longer than a last handshake message or an alert, and shorter than a request.
-const SHORTEST_REQUEST: u32 = 150;
 
-const CHANGE_CIPHER_SPEC: u8 = 20;
+pub const CHANGE_CIPHER_SPEC: u8 = 20;
 
 /// Whether a payload starts as a TLS record does.
 pub fn is_tls(start: [u8; 6]) -> bool {
@@ -30,28 +28,15 @@ pub fn is_hello(start: [u8; 6]) -> bool {
     matches!(start, [HANDSHAKE, 3, 0..=4, _, _, 1 | 2])
 }
 
-/// Looks at the `start` of `len` bytes that are being sent, and says whether to keep them back.
+/// Looks at the `start` of bytes that are being sent, and says whether to keep them back.
 #[inline(always)]
-pub fn withhold(
-    sk: *mut bpf_sock,
-    socket: &mut Socket,
-    member: &mut Member,
-    start: [u8; 6],
-    len: u32,
-) -> bool {
+pub fn withhold(sk: *mut bpf_sock, socket: &mut Socket, start: [u8; 6]) -> bool {
     if socket.state < Socket::HELD && is_hello(start) && socket.stream.offsets[0] <= LONGEST_PREAMBLE {
         greet(sk, socket);
     } else if socket.state == Socket::HELD {
         offer_again(sk, socket);
     } else if socket.state == Socket::GREETED {
         socket.state = Socket::TLS;
-    } else if socket.state == Socket::TLS
-        && member.encrypted == 0
-        && len >= SHORTEST_REQUEST
-        && matches!(start, [CHANGE_CIPHER_SPEC | APPLICATION_DATA, 3, 3, ..])
-    {
-        member.encrypted = 1;
-        emit::notice(Notice::ENCRYPTED, socket.stream.source.pid, member.id, 0, 0);
     }
     socket.state == Socket::HELD
 }
@@ -91,16 +76,9 @@ fn offer_again(sk: *mut bpf_sock, socket: &mut Socket) {
     if entry(&SCANS, &socket.stream.source.process).is_some_and(|scan| scan.time >= socket.hello_time) {
         socket.state = Socket::TLS;
     } else if !next_offer_is_in_time(sk, now() - socket.hello_time) {
-        // SAFETY: it is a ring buffer.
-        let unread = unsafe {
-            helpers::bpf_ringbuf_query(
-                core::ptr::from_ref(&NOTICES).cast_mut().cast(),
-                BPF_RB_AVAIL_DATA.into(),
-            )
-        };
         // The prober is not merely busy with this process, so others would wait in vain too.
-        if unread != 0 {
-            set(Tally::Stalled);
+        if emit::unread(raw(&NOTICES)) != 0 {
+            store(Tally::Stalled, 1);
         }
         let_go(sk, socket, Notice::OVERDUE);
     }

@@ -26,24 +26,39 @@ impl Task {
     /// Its process's id in overhear's PID namespace, or zero if it is not visible there.
     #[inline(never)]
     pub fn pid(self) -> u32 {
+        self.pid_at(self.namespace_level())
+    }
+
+    /// How deep overhear's PID namespace is, or `u32::MAX` if the task is not visible there.
+    #[inline(always)]
+    pub fn namespace_level(self) -> u32 {
         let namespace = config!(pid_namespace);
         if namespace == Config::INITIAL_PID_NAMESPACE {
-            return read(self.0, config!(offsets.task_tgid));
+            return 0;
         }
         let pid = read(self.leader().0, config!(offsets.task_thread_pid));
         let deepest: u32 = read(pid, config!(offsets.pid_level));
-        let mut upid = pid + u64::from(config!(offsets.pid_numbers));
         for level in 0..PID_LEVELS {
-            let ns = read(upid, config!(offsets.upid_ns));
+            let ns = read(upid(pid, level), config!(offsets.upid_ns));
             if read::<u32>(ns, config!(offsets.pid_namespace_inum)) == namespace {
-                return read(upid, config!(offsets.upid_nr));
+                return level;
             }
             if level >= deepest {
                 break;
             }
-            upid += u64::from(config!(offsets.upid));
         }
-        0
+        u32::MAX
+    }
+
+    /// The same as [`Self::pid`], given the level that the task or a descendant of it has found.
+    #[inline(always)]
+    pub fn pid_at(self, level: u32) -> u32 {
+        if config!(pid_namespace) == Config::INITIAL_PID_NAMESPACE {
+            return read(self.0, config!(offsets.task_tgid));
+        }
+        let pid = read(self.leader().0, config!(offsets.task_thread_pid));
+        let is_visible = level <= read(pid, config!(offsets.pid_level));
+        if is_visible { read(upid(pid, level), config!(offsets.upid_nr)) } else { 0 }
     }
 
     pub fn leader(self) -> Self {
@@ -52,17 +67,32 @@ impl Task {
 
     /// How many of its process's threads have not begun to exit.
     pub fn live_threads(self) -> u32 {
-        read(read(self.0, config!(offsets.task_signal)), config!(offsets.signal_live))
+        read(self.signal(), config!(offsets.signal_live))
     }
 
     /// Changes when the process maps a library.
     pub fn code_pages(self) -> u64 {
-        read(read(self.0, config!(offsets.task_mm)), config!(offsets.mm_exec_vm))
+        read(self.memory(), config!(offsets.mm_exec_vm))
+    }
+
+    /// The address of the `signal_struct` that its process's threads share.
+    pub fn signal(self) -> u64 {
+        read(self.0, config!(offsets.task_signal))
+    }
+
+    /// The address of its `mm_struct`.
+    pub fn memory(self) -> u64 {
+        read(self.0, config!(offsets.task_mm))
     }
 
     pub fn descriptors(self) -> Descriptors {
         Descriptors(read(read(self.0, config!(offsets.task_files)), config!(offsets.files_fdt)))
     }
+}
+
+/// The address of a `pid`'s entry for the namespace at this level.
+fn upid(pid: u64, level: u32) -> u64 {
+    pid + u64::from(config!(offsets.pid_numbers) + level * config!(offsets.upid))
 }
 
 /// The address of a process's `fdtable`.
@@ -78,18 +108,31 @@ impl Descriptors {
 
     /// The inode number behind a descriptor that is open, if it is a pipe or a socket.
     pub fn channel(self, descriptor: u32) -> Option<u64> {
-        const TYPE: u16 = 0o170_000;
-        const FIFO: u16 = 0o010_000;
-        const SOCKET: u16 = 0o140_000;
+        let inode = self.inode(descriptor)?;
+        matches!(file_type(inode), FIFO | SOCKET).then(|| read(inode, config!(offsets.inode_ino)))
+    }
+
+    /// Whether it is a pipe that has had no byte and has no writer, such as `make` gives its parallel jobs.
+    pub fn is_dead_pipe(self, descriptor: u32) -> bool {
+        self.inode(descriptor).filter(|inode| file_type(*inode) == FIFO).is_some_and(|inode| {
+            let pipe = read(inode, config!(offsets.inode_pipe));
+            read::<u32>(pipe, config!(offsets.pipe_writers)) == 0
+                && read::<u32>(pipe, config!(offsets.pipe_head)) == 0
+        })
+    }
+
+    fn inode(self, descriptor: u32) -> Option<u64> {
         let file = read(read(self.0, config!(offsets.fdtable_fd)), descriptor.wrapping_mul(8));
         // A read that fails costs a page fault.
-        if file == 0 {
-            return None;
-        }
-        let inode = read(file, config!(offsets.file_inode));
-        let mode: u16 = read(inode, config!(offsets.inode_mode));
-        matches!(mode & TYPE, FIFO | SOCKET).then(|| read(inode, config!(offsets.inode_ino)))
+        (file != 0).then(|| read(file, config!(offsets.file_inode)))
     }
+}
+
+const FIFO: u16 = 0o010_000;
+const SOCKET: u16 = 0o140_000;
+
+fn file_type(inode: u64) -> u16 {
+    read::<u16>(inode, config!(offsets.inode_mode)) & 0o170_000
 }
 
 /// The inode number of the socket whose address is stored at `pointer`, or zero if no descriptor has it.
@@ -103,6 +146,11 @@ pub fn socket_inode(pointer: *const *mut bpf_sock) -> u64 {
 /// The retransmission timeout of that TCP socket, in ticks.
 pub fn socket_timeout(pointer: *const *mut bpf_sock) -> u32 {
     read(socket_address(pointer), config!(offsets.inet_connection_sock_rto))
+}
+
+/// The `errno` that the socket's next system call will give, or zero.
+pub fn socket_error(pointer: *const *mut bpf_sock) -> u32 {
+    read(socket_address(pointer), config!(offsets.sock_err))
 }
 
 /// The detour through memory makes the address a number, which the verifier lets us add to.

@@ -2,40 +2,66 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use overhear_ebpf_common::{Config, Member, Notice};
+use overhear_ebpf_common::{Config, Member, Notice, Tally};
 
 use crate::kernel::Task;
-use crate::maps::{CALLS, CIPHERS, MEMBERS, STDIO, entry, flag};
-use crate::{emit, scope, tls};
+use crate::maps::{CALLS, CIPHERS, MEMBERS, STDIO, entry, flag, is_set};
+use crate::{activity, emit, scope, stdio, tls};
 
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
     let child = Task(context.arg(1));
-    if child.leader().0 == child.0
-        && let Some(parent) = entry(&MEMBERS, &Task::current().pid())
+    if child.leader().0 != child.0 {
+        return 0;
+    }
+    let parent_pid = Task::current().pid();
+    if let Some(parent) = entry(&MEMBERS, &parent_pid)
         && parent.reason != Member::RULE
+        && let Some(member) = scope::admit(child.pid(), parent.reason)
     {
-        scope::admit(child.pid(), parent.reason);
+        member.began_in_scope = 1;
+        member.parent = parent_pid;
+        member.plain_input = parent.plain_input;
     }
     0
 }
 
 #[raw_tracepoint]
 fn sched_process_exec(_: RawTracePointContext) -> i32 {
-    let pid = Task::current().pid();
+    let task = Task::current();
+    let pid = task.pid();
+    let mut plain_input = 0;
     if let Some(member) = scope::member(pid) {
         let reason = member.reason;
+        plain_input = member.plain_input;
         let _ = STDIO.remove(pid);
         scope::remove(pid, member, Notice::LEFT);
         if reason == Member::TREE {
             scope::admit(pid, reason);
         }
     }
-    let process = scope::current(pid).map_or(0, |member| member.id);
-    if process != 0 || pid != 0 && flag(Config::ALL_EXECS) {
-        emit::notice(Notice::EXEC, pid, process, 0, 0);
+    if let Some(member) = scope::current(pid) {
+        member.plain_input = plain_input;
+        begin_program(task, pid, member);
+    } else if pid != 0 && flag(Config::ALL_EXECS) {
+        emit::notice(Notice::EXEC, pid, 0, 0, 0);
     }
     0
+}
+
+#[inline(never)]
+fn begin_program(task: Task, pid: u32, member: &mut Member) {
+    member.began_in_scope = 1;
+    let may_serve = stdio::consider(task, pid, member);
+    // A server may read its first request at once.
+    let is_urgent = may_serve && !is_set(Tally::TracingStdio);
+    let kind = if is_urgent { Notice::EXEC } else { Notice::EXEC | Notice::MAY_WAIT };
+    emit::notice(kind, pid, member.id, may_serve.into(), task.code_pages());
+    if flag(Config::EFFECTS) {
+        member.parent = task.parent().pid();
+        member.inherited_peak = task.lifetime_peak();
+        activity::exec(task);
+    }
 }
 
 #[raw_tracepoint]
@@ -47,12 +73,15 @@ fn sched_process_exit(_: RawTracePointContext) -> i32 {
         if task.live_threads() == 0 {
             let _ = MEMBERS.remove(pid);
         }
-    } else {
-        let thread = tls::thread(member);
-        let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
-        if task.live_threads() == 0 {
-            let _ = STDIO.remove(pid);
-            scope::remove(pid, member, Notice::EXIT);
+        return 0;
+    }
+    let thread = tls::thread(member);
+    let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
+    if task.live_threads() == 0 {
+        let _ = STDIO.remove(pid);
+        let inherited_peak = if member.began_in_scope != 0 { member.inherited_peak } else { u64::MAX };
+        if scope::remove(pid, member, Notice::EXIT) && flag(Config::EFFECTS) {
+            activity::exit(task, task.program_peak(inherited_peak));
         }
     }
     0
@@ -76,10 +105,13 @@ fn cgroup_attach_task(context: RawTracePointContext) -> i32 {
     match (entry(&MEMBERS, &pid), scope::admitted_by_rule(task)) {
         (None, true) => {
             if let Some(member) = scope::admit(pid, Member::RULE) {
+                member.parent = task.parent().pid();
                 emit::notice(Notice::JOINED, pid, member.id, 0, 0);
             }
         }
-        (Some(member), false) if member.reason == Member::RULE => scope::remove(pid, member, Notice::LEFT),
+        (Some(member), false) if member.reason == Member::RULE => {
+            scope::remove(pid, member, Notice::LEFT);
+        }
         _ => {}
     }
     0

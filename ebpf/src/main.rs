@@ -9,11 +9,15 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "BPF has no other atomic add")]
 
+mod activity;
 mod aead;
 mod arch;
+mod connect;
 mod descriptors;
 mod emit;
+mod encrypted;
 mod hello;
+mod idle;
 mod kernel;
 mod lifecycle;
 mod maps;
@@ -21,6 +25,7 @@ mod scope;
 mod site;
 mod socket;
 mod stdio;
+mod task;
 mod tls;
 
 #[unsafe(link_section = "license")]

@@ -1,5 +1,6 @@
 //! The maps, and safe ways into them.
 
+use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::ptr;
 
@@ -7,8 +8,8 @@ use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOE
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use overhear_ebpf_common::{
-    Call, Cgroup, Cipher, Config, Member, Notice, Object, Record, Scan, SkipSlot, Socket, Stdio, Stream,
-    Tally,
+    ActivityHead, Call, Cgroup, Cipher, Config, Member, Notice, Object, Record, Scan, SkipSlot, Socket,
+    Stdio, Stream, Tally,
 };
 
 /// Grows as it fills, so that an idle overhear is small and starts at once.
@@ -21,6 +22,8 @@ type Shared<T, const LEN: usize> = Array<T, LEN, { BPF_F_MMAPABLE as usize }>;
 // The loader sets the sizes that are 1 here.
 #[btf_map]
 pub static RECORDS: RingBuf<Record, 1> = RingBuf::new();
+#[btf_map]
+pub static ACTIVITY: RingBuf<ActivityHead, 1> = RingBuf::new();
 #[btf_map]
 pub static NOTICES: RingBuf<Notice, { Notice::RING }> = RingBuf::new();
 #[btf_map]
@@ -75,6 +78,11 @@ pub fn flag(flag: u32) -> bool {
     config!(flags) & flag != 0
 }
 
+/// A map as the helpers take it.
+pub fn raw<M>(map: &'static M) -> *mut c_void {
+    ptr::from_ref(map).cast_mut().cast()
+}
+
 pub fn volatile<T: Copy>(value: &T) -> T {
     // SAFETY: a reference is valid to read.
     unsafe { ptr::read_volatile(value) }
@@ -98,7 +106,7 @@ pub fn entry_or_zeroed<K, V: Copy + 'static, const MAX: usize>(
     table: &Table<K, V, MAX>,
     key: &K,
 ) -> Option<&'static mut V> {
-    static ZEROS: [u64; 10] = [0; 10];
+    static ZEROS: [u64; 14] = [0; 14];
     const { assert!(size_of::<V>() <= size_of_val(&ZEROS)) };
     if let Some(value) = entry(table, key) {
         return Some(value);
@@ -122,14 +130,18 @@ pub fn count(tally: Tally, amount: u64) {
     }
 }
 
-/// Reads one of the entries of `COUNTERS` that are flags.
-pub fn is_set(flag: Tally) -> bool {
-    COUNTERS.get(flag as u32).is_some_and(|word| volatile(word) != 0)
+pub fn tally(tally: Tally) -> u64 {
+    COUNTERS.get(tally as u32).map_or(0, volatile)
 }
 
-pub fn set(flag: Tally) {
-    if let Some(word) = COUNTERS.get_ptr_mut(flag as u32) {
+/// Reads one of the entries of `COUNTERS` that are flags.
+pub fn is_set(flag: Tally) -> bool {
+    tally(flag) != 0
+}
+
+pub fn store(tally: Tally, value: u64) {
+    if let Some(word) = COUNTERS.get_ptr_mut(tally as u32) {
         // SAFETY: it points into the array.
-        unsafe { word.write_volatile(1) };
+        unsafe { word.write_volatile(value) };
     }
 }

@@ -47,12 +47,17 @@ pub fn admit(pid: u32, reason: u32) -> Option<&'static mut Member> {
 }
 
 /// Takes a process out of the scope, and tells both sides. `kind` is the notice's.
+///
+/// Of several threads that do this at once, it returns true for one.
 #[inline(never)]
-pub fn remove(pid: u32, member: &Member, kind: u32) {
-    let source = Source { stream: 0, process: member.id, pid, transport: 0 };
-    emit::mark(&source, Record::EXIT, Record::SENT, 0, 0);
+pub fn remove(pid: u32, member: &Member, kind: u32) -> bool {
+    if member.streamed != 0 {
+        let source = Source { stream: 0, process: member.id, pid, transport: 0 };
+        emit::mark(&source, Record::EXIT, Record::SENT, 0, 0);
+    }
+    let kind = if member.is_unprobed() { kind | Notice::MAY_WAIT } else { kind };
     emit::notice(kind, pid, member.id, member.unread().into(), 0);
-    let _ = MEMBERS.remove(pid);
+    MEMBERS.remove(pid).is_ok()
 }
 
 #[inline(never)]

@@ -5,18 +5,18 @@ use core::ptr;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{
-    __sk_buff, BPF_SK_STORAGE_GET_F_CREATE, BPF_SOCK_OPS_TCP_CONNECT_CB, BPF_SOCK_OPS_TCP_LISTEN_CB,
-    BPF_TCP_LISTEN, BPF_TCP_SYN_SENT, bpf_sock,
+    __sk_buff, BPF_SK_STORAGE_GET_F_CREATE, BPF_SOCK_OPS_STATE_CB, BPF_SOCK_OPS_TCP_CONNECT_CB,
+    BPF_SOCK_OPS_TCP_LISTEN_CB, BPF_TCP_LISTEN, BPF_TCP_SYN_SENT, bpf_sock,
 };
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::{cgroup_skb, sock_ops};
 use aya_ebpf::programs::{SkBuffContext, SockOpsContext};
-use overhear_ebpf_common::{Endpoints, Member, Notice, Record, Socket, Source, Span, Tally};
+use overhear_ebpf_common::{Config, Endpoints, Member, Notice, Record, Socket, Source, Span, Tally};
 
 use crate::emit::{self, Origin};
 use crate::kernel::{Task, filled, now, random_id, socket_inode};
-use crate::maps::{ADOPTED, SOCKETS, entry, is_set, zeroed};
-use crate::{hello, scope};
+use crate::maps::{ADOPTED, SOCKETS, entry, flag, is_set, raw, zeroed};
+use crate::{connect, encrypted, hello, idle, scope};
 
 const PASS: i32 = 1;
 /// Leaves the bytes queued and unsent, as a firewall's drop does.
@@ -30,29 +30,44 @@ const TCP: u8 = 6;
 const FIN: u8 = 1;
 const SYN: u8 = 2;
 const RST: u8 = 4;
+/// The last segment of a write has it.
+const PSH: u8 = 8;
 
-/// Marks a member's new sockets. Both operations run in the process that asked for them.
+/// Marks a member's new sockets, and learns how their attempts to connect end.
 #[sock_ops]
 fn own_socket(context: SockOpsContext) -> u32 {
-    let listens = context.op() == BPF_SOCK_OPS_TCP_LISTEN_CB;
-    if listens || context.op() == BPF_SOCK_OPS_TCP_CONNECT_CB {
-        let pid = Task::current().pid();
-        // SAFETY: the context is this program's.
-        let sk = unsafe { (*context.ops).__bindgen_anon_2.sk };
-        if !sk.is_null()
-            && let Some(member) = scope::current(pid)
-            && let Some(socket) = storage(sk, BPF_SK_STORAGE_GET_F_CREATE)
-        {
-            *socket = zeroed();
-            socket.stream.source = Source { stream: 0, process: member.id, pid, transport: Source::TCP };
-            socket.accepted = listens.into();
-            if member.networked == 0 {
-                member.networked = 1;
-                emit::notice(Notice::SOCKET, pid, member.id, 0, 0);
-            }
+    // SAFETY: the context is this program's, and so is its socket.
+    let Some(sk) = (unsafe { (*context.ops).__bindgen_anon_2.sk.as_mut() }) else { return 1 };
+    match context.op() {
+        BPF_SOCK_OPS_TCP_LISTEN_CB | BPF_SOCK_OPS_TCP_CONNECT_CB => drop(mark(&context, sk)),
+        BPF_SOCK_OPS_STATE_CB if flag(Config::EFFECTS) && context.arg(0) == BPF_TCP_SYN_SENT => {
+            storage(sk, 0).and_then(|socket| connect::end(sk, socket, context.arg(1)));
         }
+        _ => {}
     }
     1
+}
+
+/// Both `listen` and `connect` run in the process that asked for them.
+#[inline(always)]
+fn mark(context: &SockOpsContext, sk: &mut bpf_sock) -> Option<()> {
+    let task = Task::current();
+    let pid = task.pid();
+    let member = scope::current(pid)?;
+    let socket = storage(sk, BPF_SK_STORAGE_GET_F_CREATE)?;
+    let listens = context.op() == BPF_SOCK_OPS_TCP_LISTEN_CB;
+    *socket = zeroed();
+    socket.stream.source = Source { stream: 0, process: member.id, pid, transport: Source::TCP };
+    socket.accepted = listens.into();
+    if member.networked == 0 {
+        member.networked = 1;
+        member.parent = task.parent().pid();
+        emit::notice(Notice::SOCKET, pid, member.id, 0, 0);
+    }
+    if !listens && flag(Config::EFFECTS) {
+        connect::begin(context, socket, member);
+    }
+    Some(())
 }
 
 #[cgroup_skb(egress)]
@@ -76,6 +91,14 @@ impl Packet {
     fn bytes<const N: usize>(self, at: u32) -> [u8; N] {
         // SAFETY: the helper fills all of the bytes, with zeros if it fails.
         unsafe { filled(|to, len| self.load(at.into(), to, len)) }
+    }
+
+    /// The segment's first TLS record that says more than that the keys change.
+    #[inline(always)]
+    fn first_record(self, segment: &Segment, start: [u8; 6]) -> encrypted::Sent {
+        let is_filler = start[0] == hello::CHANGE_CIPHER_SPEC;
+        let start = if is_filler { self.bytes(segment.payload + 6) } else { start };
+        encrypted::Sent { start, segment_len: segment.len }
     }
 }
 
@@ -119,13 +142,18 @@ fn observe(packet: Packet, direction: u16) -> Option<i32> {
         None => return None,
     };
     if segment.len != 0 {
-        if direction == Record::SENT && hello::withhold(sk, socket, member, start, segment.len) {
+        if direction == Record::SENT && hello::withhold(sk, socket, start) {
             return Some(WITHHOLD);
+        }
+        if direction == Record::SENT && socket.state == Socket::TLS && member.encrypted == 0 {
+            encrypted::note(sk, socket, member, &packet.first_record(&segment, start));
         }
         if socket.state == Socket::NEW && hello::is_tls(start) {
             socket.state = if direction == Record::SENT { Socket::TLS } else { Socket::GREETED };
         } else if socket.state == Socket::NEW {
-            (socket.state, socket.stream.source.stream) = (Socket::PLAIN, random_id());
+            socket.state = Socket::PLAIN;
+            socket.stream.source.stream = random_id();
+            member.streamed = 1;
         }
     }
     if socket.state == Socket::PLAIN {
@@ -207,8 +235,13 @@ fn copy(
     if segment.len != 0 && end > next {
         socket.stream.offsets[this] = if offset <= floor { end.max(floor) } else { floor };
         let mut span = Span { at: segment.payload.into(), len: segment.len.into(), offset, time: now() };
-        // The largest offloaded segment is 512 KiB, so one piece holds it.
-        emit::copy::<1, SIZES>(&mut socket.stream, direction, &mut span, floor, packet);
+        if idle::is_wanted(&mut socket.stream, direction, &span, packet) {
+            // With nothing missing before it, the reader must not wait for a part that is skipped.
+            let floor = if offset <= floor { u64::MAX } else { floor };
+            // The largest offloaded segment is 512 KiB, so one piece holds it.
+            emit::copy::<1, SIZES>(&mut socket.stream, direction, &mut span, floor, packet);
+        }
+        socket.stream.in_write = (direction == Record::SENT && segment.flags & PSH == 0).into();
     }
     if segment.flags & RST != 0 {
         emit::close(&socket.stream, direction);
@@ -226,34 +259,42 @@ fn copy(
 
 #[inline(always)]
 fn announce(sk: &bpf_sock, socket: &mut Socket) {
-    const AF_INET: u32 = 2;
-    const MAPPED: u32 = 0xffff_u32.to_be();
-    let word = crate::maps::volatile::<u32>;
-    let words = |[a, b, c, d]: &[u32; 4]| [word(a), word(b), word(c), word(d)];
     let Some(record) = emit::reserve(&socket.stream.source, Record::ENDPOINTS, size_of::<Endpoints>() as u64)
     else {
         return;
     };
     (record.time, record.len) = (now(), size_of::<Endpoints>() as u32);
     // SAFETY: the reservation has room for it after the record.
-    let endpoints = unsafe { &mut *ptr::from_mut(record).add(1).cast::<Endpoints>() };
+    endpoints(sk, unsafe { &mut *ptr::from_mut(record).add(1).cast::<Endpoints>() });
+    emit::submit(record, size_of::<Endpoints>() as u64);
+    socket.announced = 1;
+}
+
+#[inline(always)]
+pub fn endpoints(sk: &bpf_sock, endpoints: &mut Endpoints) {
+    const AF_INET: u32 = 2;
+    const MAPPED: u32 = 0xffff_u32.to_be();
+    let word = crate::maps::volatile::<u32>;
+    let words = |[a, b, c, d]: &[u32; 4]| [word(a), word(b), word(c), word(d)];
     (endpoints.local, endpoints.remote) = (words(&sk.src_ip6), words(&sk.dst_ip6));
     let (local, remote) = (word(&sk.src_ip4), word(&sk.dst_ip4));
     if sk.family == AF_INET {
         (endpoints.local, endpoints.remote) = ([0, 0, MAPPED, local], [0, 0, MAPPED, remote]);
     }
     endpoints.local_port = sk.src_port;
+    endpoints.remote_port = remote_port(sk).into();
+}
+
+#[inline(always)]
+pub fn remote_port(sk: &bpf_sock) -> u16 {
     // Before Linux 5.18 this field is 32 bits wide, and must be read so.
     // SAFETY: it is aligned, and padding follows it.
-    let port = unsafe { (&raw const sk.dst_port).cast::<u32>().read_volatile() };
-    endpoints.remote_port = u16::from_be(port as u16).into();
-    emit::submit(record, size_of::<Endpoints>() as u64);
-    socket.announced = 1;
+    u16::from_be(unsafe { (&raw const sk.dst_port).cast::<u32>().read_volatile() } as u16)
 }
 
 #[inline(always)]
 fn storage(sk: *mut bpf_sock, flags: u32) -> Option<&'static mut Socket> {
-    let map = ptr::from_ref(&SOCKETS).cast_mut().cast();
+    let map = raw(&SOCKETS);
     // SAFETY: the helper checks the socket, and the storage lives as long as that does.
     unsafe {
         helpers::bpf_sk_storage_get(map, sk.cast(), ptr::null_mut(), flags.into()).cast::<Socket>().as_mut()

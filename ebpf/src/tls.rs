@@ -111,7 +111,7 @@ fn transfer(member: &mut Member, found: &mut Found) {
         found.span.time = now();
     }
     if let Some(stream) = stream(member, found.connection) {
-        emit::append::<SIZES>(stream, found.direction as u16, &mut found.span);
+        emit::append::<SIZES, true>(stream, found.direction as u16, &mut found.span);
     }
 }
 
@@ -123,6 +123,7 @@ fn stream(member: &mut Member, address: u64) -> Option<&'static mut Stream> {
         stream.source.pid = Task::current().pid();
         stream.source.stream = random_id();
         member.decrypted = 1;
+        member.streamed = 1;
         if volatile(&member.greeted) == 0 {
             count(Tally::LateAttaches, 1);
         }

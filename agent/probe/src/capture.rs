@@ -1,4 +1,4 @@
-//! The unprivileged side: reads the ring buffer and drives a [`ChunkSink`].
+//! The unprivileged side: reads the ring buffers and drives a [`ChunkSink`].
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,12 +12,13 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use overhear_ebpf_common::{Record, Source, Tally};
-use overhear_model::chunk::ChunkSink;
+use overhear_model::chunk::{ChunkSink, Skip};
 use overhear_model::clock::SteadyClock;
 use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::{Process, ProcessId};
 
+use crate::activity::{Activities, split};
 use crate::channel::{Channel, Reply, Request, Setup, receive_descriptors};
 use crate::ring::Ring;
 use crate::rules::RuleSender;
@@ -30,15 +31,25 @@ use crate::{Error, prober};
 const ROUND_MS: u16 = 250;
 /// With bytes in the ring `poll` returns at once, so without this a trickle would be read record by record.
 const NAP: Duration = Duration::from_micros(500);
+/// The largest page of any architecture.
+const SMALLEST_RING: usize = 64 << 10;
 /// How long the probing process gets to answer once capture runs.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Capture {
+    records: Ring,
+    activity: Ring,
+    reader: Reader,
+}
+
+/// All that the entries of the two rings pass through.
+struct Reader {
     prober: Prober,
-    ring: Ring,
     skips: Skips,
     counters: Counters,
     streams: Streams,
+    activities: Activities,
+    effects: bool,
     health: Arc<Health>,
     clock: SteadyClock,
     /// An exit may be among what was lost.
@@ -50,6 +61,7 @@ pub struct Starting {
     channel: Channel,
     rules: Option<RuleSender>,
     ring_size: usize,
+    effects: bool,
     limits: Limits,
     clock: SteadyClock,
 }
@@ -71,22 +83,27 @@ impl Starting {
 
     /// Waits until the processes in scope have their probes.
     pub fn ready(self, health: Arc<Health>) -> Result<Capture, Error> {
-        let Self { channel, ring_size, limits, clock, .. } = self;
+        let Self { channel, ring_size, effects, limits, clock, .. } = self;
         let maps = receive_descriptors(channel.as_fd()).map_err(|_| Error::ProberGone)?;
         let mut prober = Prober { channel, scope_ended: false, gone: false, silent: false };
         prober.confirmation()?;
-        let [ring, skips, counters]: [OwnedFd; 3] = maps.try_into().map_err(|_| Error::ProberGone)?;
+        let [records, activity, skips, counters]: [OwnedFd; 4] =
+            maps.try_into().map_err(|_| Error::ProberGone)?;
         let mapping = Error::io("map the kernel's buffers");
-        Ok(Capture {
+        let records = Ring::new(records, ring_size).map_err(&mapping)?;
+        let activity = Ring::new(activity, activity_ring_size(ring_size, effects)).map_err(&mapping)?;
+        let reader = Reader {
             prober,
-            ring: Ring::new(ring, ring_size).map_err(&mapping)?,
             skips: Skips::new(skips.as_fd()).map_err(&mapping)?,
             counters: Counters::new(counters.as_fd()).map_err(&mapping)?,
             streams: Streams::new(limits, health.clone()),
+            activities: Activities::new(records.page_size()),
+            effects,
             health,
             clock,
             exits_in_doubt: false,
-        })
+        };
+        Ok(Capture { records, activity, reader })
     }
 }
 
@@ -108,79 +125,140 @@ impl Capture {
     pub fn follow(&mut self, pid: u32, mut files: Vec<PathBuf>) -> Result<(), Error> {
         // JSON has no room for other names.
         files.retain(|path| path.to_str().is_some());
-        self.prober.channel.sender.send(&Request::Follow { pid, files });
-        self.prober.confirmation()
+        self.reader.prober.channel.sender.send(&Request::Follow { pid, files });
+        self.reader.prober.confirmation()
     }
 
     /// Waits until the processes that the rules cover have their probes.
     pub fn settle(&mut self) -> Result<(), Error> {
-        self.prober.channel.sender.send(&Request::Settle);
-        self.prober.confirmation()
+        self.reader.prober.channel.sender.send(&Request::Settle);
+        self.reader.prober.confirmation()
     }
 
     /// Yields what has come, then waits a moment for more. Returns early if `interrupt` is readable.
     pub fn turn(&mut self, interrupt: BorrowedFd<'_>, sink: &mut impl ChunkSink) {
         let filled = self.drain(sink);
-        if filled > 0 && filled < self.ring.size() / 64 && !self.ring.is_empty() {
+        if filled > 0
+            && filled < self.records.size() / 64
+            && !(self.records.is_empty() && self.activity.is_empty())
+        {
             thread::sleep(NAP);
         }
-        let mut sources = [interrupt, self.ring.as_fd(), self.prober.channel.as_fd()]
+        let prober = &mut self.reader.prober;
+        let mut sources = [interrupt, self.records.as_fd(), self.activity.as_fd(), prober.channel.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut sources[..if self.prober.gone { 2 } else { 3 }], ROUND_MS);
-        let mut spoke = sources[2].any() == Some(true);
-        while !self.prober.gone && (std::mem::take(&mut spoke) || self.prober.channel.has_buffered()) {
-            self.prober.receive();
+        let _ = poll(&mut sources[..if prober.gone { 3 } else { 4 }], ROUND_MS);
+        let mut spoke = sources[3].any() == Some(true);
+        while !prober.gone && (std::mem::take(&mut spoke) || prober.channel.has_buffered()) {
+            prober.receive();
         }
     }
 
     /// Whether there is still something to observe.
     pub fn is_live(&self) -> Result<bool, Error> {
-        if self.prober.gone { Err(Error::ProberGone) } else { Ok(!self.prober.scope_ended) }
+        let prober = &self.reader.prober;
+        if prober.gone { Err(Error::ProberGone) } else { Ok(!prober.scope_ended) }
     }
 
     /// Yields the rest and closes every connection.
     pub fn finish(mut self, sink: &mut impl ChunkSink) {
-        self.prober.ask(&Request::Finish, |reply| matches!(reply, Reply::Done).then_some(()));
+        self.reader.prober.ask(&Request::Finish, |reply| matches!(reply, Reply::Done).then_some(()));
         self.drain(sink);
-        self.streams.finish(self.clock.now(), sink);
+        let Reader { streams, activities, clock, .. } = &mut self.reader;
+        activities.finish(sink);
+        streams.finish(clock.now(), sink);
     }
 
+    /// Returns the bytes that were waiting. That includes entries that are still being written, since `poll`
+    /// reports those, and the caller must not spin.
     fn drain(&mut self, sink: &mut impl ChunkSink) -> usize {
-        if let Some(step) = self.clock.poll_step() {
+        let Self { records, activity, reader } = self;
+        if let Some(step) = reader.clock.poll_step() {
             sink.clock_step(step);
         }
-        let now = self.clock.now();
-        let Self { prober, ring, skips, counters, streams, health, clock, exits_in_doubt } = self;
+        let now = reader.clock.now();
         // Who is dead must be known before the ring is read, which may hold their last bytes.
+        let dead = reader.take_unnoticed_exits();
+        // In this order, so that no record before `records_end` follows activity after `activity_end`.
+        let records_end = records.end();
+        let activity_end = activity.end();
+        let filled = records_end - records.start() + activity_end - activity.start();
+        // The two rings take turns. Each entry of activity says which records come before it.
+        loop {
+            let records_read = records.start();
+            let mut records_due = records_end;
+            let is_whole = activity.read_while(activity_end, |entry| {
+                let position = Activities::position(entry) as usize;
+                if position > records_read {
+                    records_due = position.min(records_end);
+                    return false;
+                }
+                reader.activities.entry(entry, |time| reader.clock.at(time), sink);
+                true
+            });
+            if !is_whole || records_read == records_end {
+                break;
+            }
+            let take = |entry: &[u8]| {
+                reader.record(entry, sink);
+                true
+            };
+            if !records.read_while(records_due, take) {
+                break;
+            }
+        }
+        reader.count_losses();
+        dead.into_iter().for_each(|ProcessId(id)| reader.streams.exit(id, now, sink));
+        reader.activities.tick(now, sink);
+        reader.streams.tick(now, sink);
+        sink.tick(now);
+        reader.apply_skips(sink);
+        filled
+    }
+}
+
+impl Reader {
+    fn record(&mut self, entry: &[u8], sink: &mut impl ChunkSink) {
+        let Some((record, rest)) = split::<Record>(entry) else { return };
+        if record.kind != Record::DATA {
+            self.count_losses();
+        }
+        self.activities.release_before(record.source.pid, sink);
+        let bytes = rest.get(..record.len as usize).unwrap_or_default();
+        let describe = |source: &Source| self.prober.describe(source);
+        self.streams.record(&record, self.clock.at(record.time), bytes, describe, sink);
+        self.apply_skips(sink);
+    }
+
+    fn apply_skips(&mut self, sink: &mut impl ChunkSink) {
+        while let Some(agent) = sink.poll_agent() {
+            self.streams.note_agent(agent, |connection| self.skips.resume(connection.0));
+        }
+        while let Some((connection, skip)) = sink.poll_skip() {
+            match skip {
+                Skip::WhileIdle if !self.effects => self.skips.set(connection.0, Skip::Connection),
+                Skip::WhileIdle if !self.streams.let_idle(connection) => {}
+                skip => self.skips.set(connection.0, skip),
+            }
+        }
+    }
+
+    fn count_losses(&mut self) {
+        if collect(&self.counters, &self.health) {
+            self.streams.note_loss(self.clock.now());
+            self.exits_in_doubt = true;
+        }
+    }
+
+    /// The processes that have gone, if the record of an exit may have been lost.
+    fn take_unnoticed_exits(&mut self) -> Vec<ProcessId> {
+        if !std::mem::take(&mut self.exits_in_doubt) {
+            return Vec::new();
+        }
         let is_dead = |process: &&Process| {
             process.pid.is_some_and(|pid| kill(Pid::from_raw(pid as i32), None) == Err(Errno::ESRCH))
         };
-        let doubt = std::mem::take(exits_in_doubt);
-        let dead: Vec<_> =
-            streams.processes().take_while(|_| doubt).filter(is_dead).map(|process| process.id).collect();
-        let mut count_losses = |streams: &mut Streams| {
-            if collect(counters, health) {
-                streams.note_loss(clock.now());
-                *exits_in_doubt = true;
-            }
-        };
-        let filled = ring.drain(|entry| {
-            let Some((head, rest)) = entry.split_at_checked(size_of::<Record>()) else { return };
-            let record: Record = bytemuck::pod_read_unaligned(head);
-            if record.kind != Record::DATA {
-                count_losses(streams);
-            }
-            let bytes = rest.get(..record.len as usize).unwrap_or_default();
-            streams.record(&record, clock.at(record.time), bytes, |source| prober.describe(source), sink);
-            while let Some((connection, skip)) = sink.poll_skip() {
-                skips.set(connection.0, skip);
-            }
-        });
-        count_losses(streams);
-        dead.into_iter().for_each(|ProcessId(id)| streams.exit(id, now, sink));
-        streams.tick(now, sink);
-        sink.tick(now);
-        filled
+        self.streams.processes().filter(is_dead).map(|process| process.id).collect()
     }
 }
 
@@ -242,12 +320,25 @@ fn start(settings: &Settings, mut scope: Scope, limits: Limits, run: bool) -> Re
     }
     let channel = Channel::new(prober::launch(run)?);
     // The other half of that share is for bytes that wait behind a hole.
-    let ring_size = 1 << (limits.source_memory() / 2).clamp(64 << 10, 1 << 30).ilog2();
+    let ring_size = 1 << (limits.source_memory() / 2).clamp(SMALLEST_RING, 1 << 30).ilog2();
     let connections = limits.connections.clamp(1, 1 << 24) as u32;
     let rules =
         RuleSender::offer(&channel, scope.rules.is_some()).map_err(Error::io("make a socket pair"))?;
-    channel.sender.send(&Setup { settings, scope, run, ring_size: ring_size as u32, connections });
-    Ok(Starting { channel, rules, ring_size, limits, clock: SteadyClock::system() })
+    let effects = settings.effects;
+    let activity_ring_size = activity_ring_size(ring_size, effects) as u32;
+    channel.sender.send(&Setup {
+        settings,
+        scope,
+        run,
+        ring_size: ring_size as u32,
+        activity_ring_size,
+        connections,
+    });
+    Ok(Starting { channel, rules, ring_size, effects, limits, clock: SteadyClock::system() })
+}
+
+fn activity_ring_size(ring_size: usize, effects: bool) -> usize {
+    if effects { (ring_size / 8).max(SMALLEST_RING) } else { SMALLEST_RING }
 }
 
 /// Moves the shared counters into `health`. Returns whether anything was lost.
@@ -258,6 +349,7 @@ fn collect(counters: &Counters, health: &Health) -> bool {
         (Tally::RingEventsLost, &health.ring_events_lost, true),
         (Tally::UnreadableBytesLost, &health.unreadable_bytes_lost, false),
         (Tally::TableEventsLost, &health.table_events_lost, true),
+        (Tally::ActivityLost, &health.activity_lost, false),
         (Tally::LateAttaches, &health.late_attaches, false),
         (Tally::ProcessesUnobservable, &health.processes_unobservable, false),
     ] {

@@ -24,6 +24,7 @@ pub struct Setup {
     /// The scope is to be the one process that `Follow` names.
     pub run: bool,
     pub ring_size: u32,
+    pub activity_ring_size: u32,
     pub connections: u32,
 }
 

@@ -4,6 +4,8 @@
 //! and attaches. [`Capture`] needs none: it reads the ring buffer that it is handed. Nor does the
 //! [`analysis`] of binaries, which runs in processes of its own.
 
+mod activity;
+mod agents;
 pub mod analysis;
 mod capture;
 mod channel;

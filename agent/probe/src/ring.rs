@@ -35,34 +35,55 @@ impl Ring {
         self.size
     }
 
-    pub fn is_empty(&self) -> bool {
-        let (consumer, producer) = self.positions();
-        consumer.load(Acquire) == producer.load(Acquire)
+    pub fn page_size(&self) -> usize {
+        self.page
     }
 
-    /// Hands over the entries that were there when it began. Returns the bytes that those took.
-    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) -> usize {
-        let (consumer, producer) = self.positions();
-        let (start, end) = (consumer.load(Acquire), producer.load(Acquire));
-        let mut position = start;
-        while position != end {
+    /// The position of the next entry to be read.
+    pub fn start(&self) -> usize {
+        self.positions().0.load(Acquire)
+    }
+
+    /// The position after the last entry, which may still be being written.
+    pub fn end(&self) -> usize {
+        self.positions().1.load(Acquire)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.start() == self.end()
+    }
+
+    /// Hands over the entries that were there when it began.
+    pub fn drain(&mut self, mut take: impl FnMut(&[u8])) {
+        self.read_while(self.end(), |entry| {
+            take(entry);
+            true
+        });
+    }
+
+    /// Offers the entries before the position `end`, until `take` returns false and so leaves one in the ring.
+    ///
+    /// Returns false if it had to stop at an entry that is still being written.
+    pub fn read_while(&mut self, end: usize, mut take: impl FnMut(&[u8]) -> bool) -> bool {
+        let end = end.min(self.end());
+        let mut position = self.start();
+        while position < end {
             let entry = self.producer.as_ptr().wrapping_add(self.page + (position & (self.size - 1)));
             // SAFETY: an aligned header stands at each position below the producer's.
             let header = unsafe { &*entry.cast::<AtomicU32>() }.load(Acquire);
             if header & BUSY != 0 {
-                break;
+                return false;
             }
             let len = (header & !DISCARDED) as usize;
-            if header & DISCARDED == 0 {
-                // SAFETY: the kernel leaves a submitted entry alone until the consumer has passed it.
-                take(unsafe { slice::from_raw_parts(entry.add(HEADER), len) });
+            // SAFETY: the kernel leaves a submitted entry alone until the consumer has passed it.
+            if header & DISCARDED == 0 && !take(unsafe { slice::from_raw_parts(entry.add(HEADER), len) }) {
+                break;
             }
             position += (HEADER + len).next_multiple_of(8);
             // The kernel must see this before it decides whether to wake us.
-            consumer.store(position, SeqCst);
+            self.positions().0.store(position, SeqCst);
         }
-        // With those still being written: `poll` reports them, and the caller must not spin.
-        end - start
+        true
     }
 
     fn positions(&self) -> (&AtomicUsize, &AtomicUsize) {

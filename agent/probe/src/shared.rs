@@ -36,31 +36,48 @@ impl Counters {
 pub struct Skips(Words);
 
 impl Skips {
+    /// The places of a slot's fields among its words.
+    const UNTIL: usize = offset_of!(SkipSlot, until) / 8;
+    const UNTIL_REPLY: usize = offset_of!(SkipSlot, until_reply) / 8;
+    const IDLE: usize = offset_of!(SkipSlot, idle) / 8;
+
     pub fn new(map: BorrowedFd<'_>) -> io::Result<Self> {
         Words::new(map, SkipSlot::COUNT * size_of::<SkipSlot>()).map(Self)
     }
 
     pub fn set(&self, stream: u64, skip: Skip) {
-        const LEN: usize = size_of::<SkipSlot>() / 8;
-        const UNTIL: usize = offset_of!(SkipSlot, until) / 8;
-        const UNTIL_REPLY: usize = offset_of!(SkipSlot, until_reply) / 8;
-        let slot = &self.0.all()[SkipSlot::index(stream) * LEN..][..LEN];
+        let slot = self.slot(stream);
         if slot[0].load(Relaxed) != stream {
             // The id is the first word, so it is cleared first and set last.
             slot.iter().for_each(|word| word.store(0, SeqCst));
             slot[0].store(stream, SeqCst);
         }
         let set = |direction: Direction, until, until_reply| {
-            slot[UNTIL + direction as usize].store(until, SeqCst);
-            slot[UNTIL_REPLY + direction as usize].store(until_reply, SeqCst);
+            slot[Self::UNTIL + direction as usize].store(until, SeqCst);
+            slot[Self::UNTIL_REPLY + direction as usize].store(until_reply, SeqCst);
         };
         match skip {
             Skip::Until { direction, offset } => set(direction, offset, 0),
             Skip::UntilReply { direction, other_offset } => set(direction, 0, other_offset.saturating_add(1)),
-            Skip::WhileIdle | Skip::Connection => {
-                Direction::BOTH.into_iter().for_each(|direction| set(direction, u64::MAX, 0))
+            Skip::WhileIdle => slot[Self::IDLE].store(1, SeqCst),
+            Skip::Connection => {
+                Direction::BOTH.into_iter().for_each(|direction| set(direction, u64::MAX, 0));
+                slot[Self::IDLE].store(0, SeqCst);
             }
         }
+    }
+
+    /// Ends a `Skip::WhileIdle`.
+    pub fn resume(&self, stream: u64) {
+        let slot = self.slot(stream);
+        if slot[0].load(Relaxed) == stream {
+            slot[Self::IDLE].store(0, SeqCst);
+        }
+    }
+
+    fn slot(&self, stream: u64) -> &[AtomicU64] {
+        const LEN: usize = size_of::<SkipSlot>() / 8;
+        &self.0.all()[SkipSlot::index(stream) * LEN..][..LEN]
     }
 }
 

@@ -16,6 +16,8 @@ use overhear_model::process::{Process, ProcessId};
 use overhear_model::reorder::{Piece, Reorder};
 use overhear_model::time::Time;
 
+use crate::agents::Agents;
+
 /// How long a hole may wait for its retransmission when no later packet says that it was lost.
 const HOLE_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -27,6 +29,7 @@ pub struct Streams {
     buffered: usize,
     /// When the kernel was last known to have lost something.
     last_loss: Time,
+    agents: Agents,
     limits: Limits,
     health: Arc<Health>,
 }
@@ -55,7 +58,16 @@ struct Half {
 impl Streams {
     pub fn new(limits: Limits, health: Arc<Health>) -> Self {
         let (open, processes, waiting) = Default::default();
-        Self { open, processes, waiting, buffered: 0, last_loss: Time(0), limits, health }
+        Self {
+            open,
+            processes,
+            waiting,
+            buffered: 0,
+            last_loss: Time(0),
+            agents: Agents::default(),
+            limits,
+            health,
+        }
     }
 
     /// `describe` is asked once for each process.
@@ -131,7 +143,21 @@ impl Streams {
     pub fn exit(&mut self, process: u64, time: Time, sink: &mut impl ChunkSink) {
         if let Some(owner) = self.processes.remove(&process) {
             owner.streams.into_iter().for_each(|id| self.close(id, Closing::Local, time, false, sink));
+            self.agents.process_ended(ProcessId(process));
             sink.process_exit(ProcessId(process), time);
+        }
+    }
+
+    /// Whether the connection may go uncopied until [`Self::note_agent`] resumes it.
+    pub fn let_idle(&mut self, connection: ConnectionId) -> bool {
+        let owner = self.open.get(&connection.0).and_then(|open| self.processes.get(&open.process));
+        owner.is_some_and(|owner| self.agents.let_idle(connection, &owner.process))
+    }
+
+    /// The process has made a call. `resume` gets the idle connections of it and its descendants.
+    pub fn note_agent(&mut self, process: ProcessId, resume: impl FnMut(ConnectionId)) {
+        if let Some(owner) = self.processes.get(&process.0) {
+            self.agents.add(&owner.process, resume);
         }
     }
 
@@ -187,6 +213,7 @@ impl Streams {
             owner.streams.remove(&id);
         }
         let connection = ConnectionId(id);
+        self.agents.connection_closed(connection);
         for (direction, half) in Direction::BOTH.into_iter().zip(&mut open.halves) {
             half.bytes.give_up(forward(id, direction, sink));
             if !whole && !half.finished && self.last_loss >= open.last {
@@ -253,13 +280,15 @@ fn closed_by(sender: Direction) -> Closing {
 
 fn addresses(bytes: &[u8]) -> Option<Addresses> {
     let ends: Endpoints = bytemuck::try_pod_read_unaligned(bytes).ok()?;
-    let address = |words: [u32; 4], port: u32| {
-        SocketAddr::new(Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(words)).to_canonical(), port as u16)
-    };
     Some(Addresses {
-        local: address(ends.local, ends.local_port),
-        remote: address(ends.remote, ends.remote_port),
+        local: socket_address(ends.local, ends.local_port),
+        remote: socket_address(ends.remote, ends.remote_port),
     })
+}
+
+/// From the fields of [`Endpoints`].
+pub fn socket_address(words: [u32; 4], port: u32) -> SocketAddr {
+    SocketAddr::new(Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(words)).to_canonical(), port as u16)
 }
 
 #[cfg(test)]

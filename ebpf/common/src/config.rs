@@ -8,6 +8,8 @@ pub const LONGEST_HOLD_NS: u64 = 300_000_000;
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Config {
+    /// What the prober's time namespace adds to the start times in `/proc`. It wraps if that is negative.
+    pub boot_offset_ns: u64,
     /// The inode number of overhear's PID namespace, in which every pid here counts.
     pub pid_namespace: u32,
     pub flags: u32,
@@ -31,6 +33,8 @@ impl Config {
     pub const CGROUP_V1: u32 = 4;
     /// Report every exec, so that user space can match the executable's path.
     pub const ALL_EXECS: u32 = 8;
+    /// Fill the `ACTIVITY` ring, and copy the idle connections of processes that may be agents.
+    pub const EFFECTS: u32 = 16;
 }
 
 /// Field offsets from the running kernel's BTF, named `{structure}_{field}`.
@@ -44,8 +48,27 @@ pub struct Offsets {
     pub task_signal: u32,
     pub task_cgroups: u32,
     pub task_files: u32,
+    pub task_real_parent: u32,
+    pub task_start_boottime: u32,
+    pub task_exit_code: u32,
+    pub task_thread_node: u32,
+    pub task_sum_exec_runtime: u32,
     pub signal_live: u32,
+    pub signal_flags: u32,
+    pub signal_group_exit_code: u32,
+    pub signal_thread_head: u32,
+    pub signal_stats_lock: u32,
+    pub signal_sum_sched_runtime: u32,
+    pub signal_maxrss: u32,
     pub mm_exec_vm: u32,
+    pub mm_arg_start: u32,
+    pub mm_arg_end: u32,
+    pub mm_exe_file: u32,
+    pub mm_hiwater_rss: u32,
+    /// Of the first of its resident counters' `count`. Zero if they are not of the type `percpu_counter`.
+    pub mm_rss_count: u32,
+    /// The structure's size.
+    pub percpu_counter: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_nr: u32,
@@ -63,9 +86,15 @@ pub struct Offsets {
     pub fdtable_fd: u32,
     pub fdtable_max_fds: u32,
     pub file_inode: u32,
+    pub file_dentry: u32,
+    pub dentry_name: u32,
     pub inode_mode: u32,
+    pub inode_pipe: u32,
+    pub pipe_head: u32,
+    pub pipe_writers: u32,
     pub inode_ino: u32,
     pub sock_socket: u32,
+    pub sock_err: u32,
     pub socket_alloc_inode: u32,
     pub inet_connection_sock_rto: u32,
 }

@@ -27,7 +27,7 @@ impl Record {
     pub const FINISH: u16 = 3;
     /// The end that sends in `direction` closed, after `offset` bytes sent and `floor` received.
     pub const CLOSE: u16 = 4;
-    /// The process exited or became another program.
+    /// A process that has had a stream exited or became another program.
     pub const EXIT: u16 = 5;
 
     pub const SENT: u16 = 0;
@@ -75,8 +75,9 @@ pub struct Notice {
     /// For `HELLO`, the socket's inode number if the hello is held, and else zero.
     /// For `UNHELD` and `OVERDUE`, the earliest time of a request on that connection.
     /// For `EXIT` and `LEFT`, `Member::unread`.
+    /// For `EXEC`, whether the process has got an entry in `STDIO`.
     pub value: u64,
-    /// For `HELLO`, the pages of code that the process maps.
+    /// For `HELLO` and `EXEC`, the pages of code that the process maps.
     pub code_pages: u64,
 }
 
@@ -103,6 +104,11 @@ impl Notice {
     pub const UNHELD: u32 = 9;
     /// A hold of one of its hellos ran out.
     pub const OVERDUE: u32 = 10;
+    /// Its input proved to be JSON-RPC.
+    pub const SERVING: u32 = 11;
+
+    /// Added to a kind when a notice is sent: it wakes nobody while `Tally::Batching` is set.
+    pub const MAY_WAIT: u32 = 1 << 31;
 }
 
 /// The results of the `find_socket` program, beside a descriptor.

@@ -2,11 +2,13 @@
 
 #![no_std]
 
+mod activity;
 mod config;
 mod event;
 mod probe;
 mod state;
 
+pub use activity::*;
 pub use config::*;
 pub use event::*;
 pub use probe::*;

@@ -10,8 +10,23 @@ use crate::Source;
 pub struct Member {
     /// Random, and new after each exec.
     pub id: u64,
-    /// The address of its first thread's `task_struct`, once it has begun a TLS handshake.
+    /// The address of its first thread's `task_struct`, once it has connected or begun a TLS handshake.
     pub task: u64,
+    /// The peak in pages that the kernel had recorded for the process when this program began.
+    pub inherited_peak: u64,
+    /// Its latest connection, and its latest attempt that failed.
+    pub connected: Attempt,
+    pub failed: Attempt,
+    /// What its idle connections have copied.
+    pub allowance: Allowance,
+    /// Its idle connections are copied before this second.
+    pub awake_until: u32,
+    /// `Tally::Wakes`, when none of its ancestors was last found to be awake.
+    pub wakes_seen: u32,
+    /// Its parent's pid when it came into the scope, or zero.
+    pub parent: u32,
+    /// The inode number of an input on which it or an ancestor has read what is no JSON-RPC.
+    pub plain_input: u32,
     pub reason: u32,
     // A byte each, so that threads can't undo each other's marks.
     /// It opened a TCP socket.
@@ -22,6 +37,11 @@ pub struct Member {
     pub encrypted: u8,
     /// A probe saw its TLS plaintext.
     pub decrypted: u8,
+    /// The parsing side may know of a stream of it.
+    pub streamed: u8,
+    /// The kernel saw the fork or exec that began it.
+    pub began_in_scope: u8,
+    pub padding: [u8; 6],
 }
 
 impl Member {
@@ -38,6 +58,41 @@ impl Member {
     pub fn unread(&self) -> bool {
         self.encrypted != 0 && self.decrypted == 0
     }
+
+    /// Whether the prober can have no probes in it.
+    pub fn is_unprobed(&self) -> bool {
+        self.began_in_scope != 0 && self.greeted | self.encrypted | self.decrypted == 0
+    }
+}
+
+/// When an attempt to connect ended, and to which port. They share a word, which threads write whole.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Attempt(u64);
+
+impl Attempt {
+    const PORT: u64 = 0xffff;
+
+    pub fn set(&mut self, time: u64, port: u16) {
+        self.0 = time & !Self::PORT | u64::from(port);
+    }
+
+    pub fn is_since(self, time: u64, port: u16) -> bool {
+        self.0 as u16 == port && self.0 | Self::PORT >= time
+    }
+}
+
+/// How much was copied on suspicion in a period.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Allowance {
+    pub period: u32,
+    pub spent: u32,
+}
+
+impl Allowance {
+    /// The length of a period.
+    pub const SECONDS: u32 = 8;
 }
 
 /// A key of the `CGROUPS` map, whose value is 1 to allow and 0 to deny. The nearest ancestor decides.
@@ -74,6 +129,19 @@ pub struct Stream {
     pub offsets: [u64; 2],
     /// Where its latest bytes that found no room in the ring end.
     pub lost: [u64; 2],
+    /// What it has copied while it was marked as idle.
+    pub allowance: Allowance,
+    /// The second up to which it has woken its process.
+    pub woke_until: u32,
+    /// In units of about a millisecond, when the reader was last told how far its skipped bytes have come.
+    pub progress_time: u32,
+    /// Its traffic has looked like that of calls.
+    pub has_calls: u8,
+    /// It was idle, and copying has not resumed.
+    pub paused: u8,
+    /// Its latest packet was sent, and did not end a write.
+    pub in_write: u8,
+    pub padding: [u8; 5],
 }
 
 /// Bytes to copy, and where in their stream they belong. Copying uses it up.
@@ -137,6 +205,8 @@ pub struct Cipher {
 pub struct Socket {
     /// `source.stream` is zero until plaintext is seen.
     pub stream: Stream,
+    /// When it began to connect, if failures are reported.
+    pub connect_time: u64,
     /// When its TLS hello was first offered.
     pub hello_time: u64,
     /// The sequence number of offset zero.
@@ -144,7 +214,11 @@ pub struct Socket {
     pub started: [u8; 2],
     pub state: u8,
     pub accepted: u8,
-    pub announced: u32,
+    pub announced: u8,
+    /// One of [`Handshake`]'s constants.
+    pub handshake: u8,
+    /// The low bits of the bytes that a server had received when it last sent part of its handshake.
+    pub received: u16,
 }
 
 impl Socket {
@@ -156,6 +230,18 @@ impl Socket {
     pub const TLS: u8 = 4;
 }
 
+/// How far the TLS handshake of a socket has come, as told by what it sends.
+pub struct Handshake;
+
+impl Handshake {
+    /// Or it began before it could be seen.
+    pub const OVER: u8 = 0;
+    pub const CLIENT_HELLO: u8 = 1;
+    pub const SERVER_HELLO: u8 = 2;
+    /// The server answers the client's last handshake message, with session tickets in TLS 1.3.
+    pub const SERVER_TICKETS: u8 = 3;
+}
+
 /// A member whose standard input and output are pipes or sockets, by pid, in the `STDIO` map.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -163,6 +249,8 @@ pub struct Stdio {
     pub stream: Stream,
     /// By direction. Not descriptors: servers move these away from stray prints.
     pub inodes: [u64; 2],
+    /// When it got this entry.
+    pub since: u64,
     /// Its input began as JSON-RPC does.
     pub proven: u64,
 }
@@ -177,6 +265,8 @@ pub struct SkipSlot {
     pub until: [u64; 2],
     /// Drop a direction's bytes while the other's offset is below this.
     pub until_reply: [u64; 2],
+    /// Unless zero, drop both directions while the process is not awake.
+    pub idle: u64,
 }
 
 impl SkipSlot {
@@ -200,6 +290,16 @@ pub enum Tally {
     /// Connections that were noticed, but got ahead of their probes.
     ProbesLate,
     ProcessesUnobservable,
+    /// Entries that found no room in the `ACTIVITY` ring.
+    ActivityLost,
+    /// How often a process was woken by what looks like a call.
+    Wakes,
+    /// The second from which no process is awake.
+    AwakeUntil,
+    /// A flag: the prober reads its notices on a timer, so those that can wait need not wake it.
+    Batching,
+    /// A flag: the program for standard input and output is attached.
+    TracingStdio,
     /// A flag: the `ADOPTED` map may have entries.
     Adopting,
     /// A flag: a hold ran out while the prober read no notices, so none starts until it does.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process;
 use std::sync::{Arc, LazyLock};
 
+use overhear_ebpf_common::GENERATIONS;
 use overhear_model::process::{Birth, Process, ProcessId, Service};
 use percent_encoding::percent_decode_str;
 
@@ -12,7 +13,6 @@ use super::{executable, parent, read};
 /// A process can claim anything, so its claims are bounded.
 const MAX_ATTRIBUTES: usize = 64;
 const MAX_TEXT: usize = 256;
-const MAX_GENERATIONS: usize = 12;
 
 static OWN_CGROUPS: LazyLock<String> = LazyLock::new(|| read(process::id(), "cgroup").unwrap_or_default());
 
@@ -61,7 +61,7 @@ pub fn describe(pid: u32, id: ProcessId) -> Process {
 fn lineage(mut pid: u32) -> Vec<Birth> {
     let mut lineage = Vec::new();
     while pid > 1
-        && lineage.len() < MAX_GENERATIONS
+        && lineage.len() < GENERATIONS
         && let Some((parent, tick)) = read(pid, "stat").ok().as_deref().and_then(parent_and_start)
     {
         lineage.push(Birth { pid, tick: tick as u32 });

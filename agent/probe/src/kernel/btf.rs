@@ -8,6 +8,7 @@ use crate::Error;
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
@@ -22,8 +23,18 @@ pub fn layout() -> Result<(Offsets, Option<u32>), Error> {
 pub fn layout_in(bytes: &[u8]) -> Result<(Offsets, Option<u32>), Error> {
     let btf = Btf::parse(bytes).ok_or_else(|| Error::Btf("known format".to_owned()))?;
     let find = |name: &str| btf.find(STRUCT, name).ok_or_else(|| Error::Btf(format!("struct {name}")));
-    let field =
-        |of: Type<'_>, name: &str| btf.offset(of, name, 0).ok_or_else(|| Error::Btf(format!("field {name}")));
+    let field = |of: Type<'_>, name: &str| match btf.member(of, name, 0) {
+        Some(member) => Ok(member.offset),
+        None => Err(Error::Btf(format!("field {name}"))),
+    };
+    let signal = find("signal_struct")?;
+    let memory = find("mm_struct")?;
+    let file = find("file")?;
+    let pipe = find("pipe_inode_info")?;
+    let sock = find("sock")?;
+    let counter = find("percpu_counter")?;
+    let resident =
+        btf.member(memory, "rss_stat", 0).filter(|member| btf.is_array_of(member.type_id, counter));
     let (task, pid, upid, set) = (find("task_struct")?, find("pid")?, find("upid")?, find("css_set")?);
     let (state, cgroup, inode) = (find("cgroup_subsys_state")?, find("cgroup")?, find("inode")?);
     let offsets = Offsets {
@@ -34,8 +45,25 @@ pub fn layout_in(bytes: &[u8]) -> Result<(Offsets, Option<u32>), Error> {
         task_signal: field(task, "signal")?,
         task_cgroups: field(task, "cgroups")?,
         task_files: field(task, "files")?,
-        signal_live: field(find("signal_struct")?, "live")?,
-        mm_exec_vm: field(find("mm_struct")?, "exec_vm")?,
+        task_real_parent: field(task, "real_parent")?,
+        task_start_boottime: field(task, "start_boottime")?,
+        task_exit_code: field(task, "exit_code")?,
+        task_thread_node: field(task, "thread_node")?,
+        task_sum_exec_runtime: field(task, "se")? + field(find("sched_entity")?, "sum_exec_runtime")?,
+        signal_live: field(signal, "live")?,
+        signal_flags: field(signal, "flags")?,
+        signal_group_exit_code: field(signal, "group_exit_code")?,
+        signal_thread_head: field(signal, "thread_head")?,
+        signal_stats_lock: field(signal, "stats_lock")?,
+        signal_sum_sched_runtime: field(signal, "sum_sched_runtime")?,
+        signal_maxrss: field(signal, "maxrss")?,
+        mm_exec_vm: field(memory, "exec_vm")?,
+        mm_arg_start: field(memory, "arg_start")?,
+        mm_arg_end: field(memory, "arg_end")?,
+        mm_exe_file: field(memory, "exe_file")?,
+        mm_hiwater_rss: field(memory, "hiwater_rss")?,
+        mm_rss_count: resident.map_or(Ok(0), |first| Ok(first.offset + field(counter, "count")?))?,
+        percpu_counter: counter.size,
         pid_level: field(pid, "level")?,
         pid_numbers: field(pid, "numbers")?,
         upid_nr: field(upid, "nr")?,
@@ -52,10 +80,16 @@ pub fn layout_in(bytes: &[u8]) -> Result<(Offsets, Option<u32>), Error> {
         files_fdt: field(find("files_struct")?, "fdt")?,
         fdtable_fd: field(find("fdtable")?, "fd")?,
         fdtable_max_fds: field(find("fdtable")?, "max_fds")?,
-        file_inode: field(find("file")?, "f_inode")?,
+        file_inode: field(file, "f_inode")?,
+        file_dentry: field(file, "f_path")? + field(find("path")?, "dentry")?,
+        dentry_name: field(find("dentry")?, "d_name")? + field(find("qstr")?, "name")?,
+        inode_pipe: field(inode, "i_pipe")?,
+        pipe_head: field(pipe, "head")?,
+        pipe_writers: field(pipe, "writers")?,
         inode_mode: field(inode, "i_mode")?,
         inode_ino: field(inode, "i_ino")?,
-        sock_socket: field(find("sock")?, "sk_socket")?,
+        sock_socket: field(sock, "sk_socket")?,
+        sock_err: field(sock, "sk_err")?,
         socket_alloc_inode: field(find("socket_alloc")?, "vfs_inode")?,
         inet_connection_sock_rto: field(find("inet_connection_sock")?, "icsk_rto")?,
     };
@@ -65,7 +99,7 @@ pub fn layout_in(bytes: &[u8]) -> Result<(Offsets, Option<u32>), Error> {
 }
 
 struct Btf<'a> {
-    /// Those with members or values, in the order of their ids.
+    /// Arrays and those with members or values, in the order of their ids.
     types: Vec<Type<'a>>,
     strings: &'a [u8],
 }
@@ -78,6 +112,12 @@ struct Type<'a> {
     size: u32,
     /// Members or values.
     items: &'a [u8],
+}
+
+struct Member {
+    /// In bytes.
+    offset: u32,
+    type_id: u32,
 }
 
 impl<'a> Btf<'a> {
@@ -93,7 +133,7 @@ impl<'a> Btf<'a> {
             let (kind, count) = (word(head, 1) >> 24 & 0x7f, word(head, 1) as usize & 0xff_ffff);
             let len = match kind {
                 1 | 14 | 17 => 4,
-                3 => 12,
+                ARRAY => 12,
                 STRUCT | UNION | 15 | 19 => 12 * count,
                 ENUM | 13 => 8 * count,
                 2 | 7..=12 | 16 | 18 => 0,
@@ -101,7 +141,7 @@ impl<'a> Btf<'a> {
                 _ => break,
             };
             let (items, tail) = tail.split_at_checked(len)?;
-            if matches!(kind, STRUCT | UNION | ENUM) {
+            if matches!(kind, ARRAY | STRUCT | UNION | ENUM) {
                 types.push(Type { id, name: word(head, 0), kind, size: word(head, 2), items });
             }
             rest = tail;
@@ -113,17 +153,27 @@ impl<'a> Btf<'a> {
         self.types.iter().copied().find(|of| of.kind == kind && self.is_named(of.name, name))
     }
 
-    /// In bytes. Looks into unnamed structures and unions too.
-    fn offset(&self, of: Type<'_>, name: &str, depth: u32) -> Option<u32> {
+    /// Looks into unnamed structures and unions too.
+    fn member(&self, of: Type<'_>, name: &str, depth: u32) -> Option<Member> {
         of.items.chunks_exact(12).find_map(|member| {
             let offset = (word(member, 2) & 0xff_ffff) / 8;
+            let type_id = word(member, 1);
             if word(member, 0) != 0 {
-                return self.is_named(word(member, 0), name).then_some(offset);
+                return self.is_named(word(member, 0), name).then_some(Member { offset, type_id });
             }
-            let inner = self.types[self.types.binary_search_by_key(&word(member, 1), |it| it.id).ok()?];
-            (inner.kind != ENUM && depth < MAX_DEPTH)
-                .then(|| Some(offset + self.offset(inner, name, depth + 1)?))?
+            let inner =
+                self.by_id(type_id).filter(|it| matches!(it.kind, STRUCT | UNION) && depth < MAX_DEPTH)?;
+            let found = self.member(inner, name, depth + 1)?;
+            Some(Member { offset: offset + found.offset, ..found })
         })
+    }
+
+    fn is_array_of(&self, id: u32, element: Type<'_>) -> bool {
+        self.by_id(id).is_some_and(|array| array.kind == ARRAY && word(array.items, 0) == element.id)
+    }
+
+    fn by_id(&self, id: u32) -> Option<Type<'a>> {
+        Some(self.types[self.types.binary_search_by_key(&id, |it| it.id).ok()?])
     }
 
     fn is_named(&self, at: u32, name: &str) -> bool {

@@ -72,6 +72,9 @@ impl Kernel {
         if pids_controller.is_none() {
             flags &= !Config::CGROUP_V1;
         }
+        if setup.settings.effects {
+            flags |= Config::EFFECTS;
+        }
         if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
             return Err(Error::ForeignProc);
         }
@@ -80,6 +83,7 @@ impl Kernel {
         // The coarse clocks move once a tick.
         let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res().map_err(Error::io("read a clock"))?);
         let config = Config {
+            boot_offset_ns: boot_offset().cast_unsigned(),
             pid_namespace: namespace,
             flags,
             pids_controller: pids_controller.unwrap_or(0),
@@ -90,6 +94,7 @@ impl Kernel {
         let ebpf = loader()
             .override_global("CONFIG", &config, true)
             .map_max_entries("RECORDS", setup.ring_size)
+            .map_max_entries("ACTIVITY", setup.activity_ring_size)
             .map_max_entries("STREAMS", setup.connections)
             .map_max_entries("CALLS", setup.connections)
             .load(object());
@@ -176,6 +181,18 @@ impl Kernel {
         let program = self.0.program_mut(name).expect("the object has this program");
         program.try_into().map_err(Error::refused("use a program"))
     }
+}
+
+/// The nanoseconds that our time namespace adds to the start times in `/proc`, as it does from Linux 5.11.
+fn boot_offset() -> i64 {
+    if KernelVersion::current().is_ok_and(|it| it < KernelVersion::new(5, 11, 0)) {
+        return 0;
+    }
+    // The prober was forked, so it is in the namespace of its children, which this file describes.
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let line = offsets.lines().find_map(|line| line.strip_prefix("boottime")).unwrap_or_default();
+    let parts = line.split_whitespace().map(|part| part.parse::<i64>().unwrap_or(0));
+    parts.zip([1_000_000_000, 1]).map(|(part, unit)| part.saturating_mul(unit)).sum()
 }
 
 fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {

@@ -57,7 +57,8 @@ impl Members {
     /// `None` if it is overhear itself or is gone.
     pub fn admit(&mut self, pid: u32, reason: u32) -> Option<Target> {
         let id = RandomState::new().hash_one(pid) | 1 << 63;
-        let fresh = Member { id, reason, ..Member::default() };
+        let parent = inspect::parent(pid).unwrap_or(0);
+        let fresh = Member { id, reason, parent, ..Member::default() };
         let added = self.table.insert(pid, fresh, aya_obj::generated::BPF_NOEXIST.into()).is_ok();
         // Had it exited first, the entry would be left for the next process with that pid.
         if added && reason != Member::EXCLUDED && inspect::executable(pid).is_none() {
@@ -84,6 +85,10 @@ impl Members {
         };
         self.described.insert(id, process.clone());
         process
+    }
+
+    pub fn is_described(&self, target: Target) -> bool {
+        self.described.contains_key(&target.id)
     }
 
     /// Tells the kernel which of the process's hellos need no hold.

@@ -8,6 +8,7 @@ mod guards;
 mod inbox;
 mod launch;
 mod members;
+mod newcomers;
 mod probing;
 mod scope;
 mod server;

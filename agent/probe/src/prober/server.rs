@@ -13,6 +13,7 @@ use overhear_ebpf_common::{Member, Notice, Tally};
 use super::cgroups;
 use super::inbox::{Inbox, Message};
 use super::members::Members;
+use super::newcomers::{Newcomers, Program};
 use super::probing::{Action, Event, Probing, Target};
 use super::scope::{self, Changes, Finder};
 use super::sockets::{self, Adopted};
@@ -45,10 +46,13 @@ pub struct Server {
     /// The parsing side's pid.
     peer: u32,
     stage: Stage,
+    /// A member of a finite scope has left since the last chores.
+    scope_may_have_ended: bool,
 
     finder: Finder,
     cgroup_table: cgroups::Table,
     members: Members,
+    newcomers: Newcomers,
     adopted: Adopted,
     /// The new members whose sockets are being listed, and how each came.
     adopting: HashMap<Target, Arrival>,
@@ -131,9 +135,11 @@ impl Server {
                 false if scope.is_only_pids() => Stage::Finite,
                 false => Stage::Endless,
             },
+            scope_may_have_ended: false,
             finder,
             cgroup_table,
             members,
+            newcomers: Newcomers::default(),
             adopted: Adopted::new(&mut kernel)?,
             adopting: HashMap::new(),
             servers: Servers::new(&mut kernel)?,
@@ -145,7 +151,7 @@ impl Server {
             warned: HashSet::new(),
             kernel,
         };
-        let maps = ["RECORDS", "SKIPS", "COUNTERS"].map(|name| server.kernel.descriptor(name));
+        let maps = ["RECORDS", "ACTIVITY", "SKIPS", "COUNTERS"].map(|name| server.kernel.descriptor(name));
         send_descriptors(channel.as_fd(), &maps).map_err(Error::io("hand over the maps"))?;
         Ok(server)
     }
@@ -181,11 +187,14 @@ impl Server {
     /// Does what is due, then waits for news and takes it in. Returns false once the parsing side is gone.
     fn turn(&mut self) -> bool {
         self.act();
+        let next_batch = self.newcomers.next_batch(clock::monotonic());
+        self.counters.set(Tally::Batching, next_batch.is_some());
+        let deadline = self.next_deadline().min(next_batch.unwrap_or(Duration::MAX));
         let mut sources =
             [self.notices.as_fd(), self.inbox.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // `poll` rounds down to milliseconds.
         let wait = |at: Duration| at.saturating_sub(clock::monotonic()) + Duration::from_millis(1);
-        let _ = poll(&mut sources, wait(self.next_deadline()).try_into().unwrap_or(PollTimeout::MAX));
+        let _ = poll(&mut sources, wait(deadline).try_into().unwrap_or(PollTimeout::MAX));
 
         // A message may be about a notice, so those are read after it and handled before it.
         let messages = self.inbox.take();
@@ -226,9 +235,10 @@ impl Server {
                 let named = self.finder.admit_by_executable(pid, &mut self.members);
                 return self.adopt(Vec::from_iter(named), Arrival::Started);
             }
-            Notice::EXEC => return self.welcome(target, Event::Started),
+            Notice::EXEC => return self.arrive(target, notice),
             Notice::JOINED => return self.adopt(vec![target], Arrival::Moved),
             Notice::EXIT | Notice::LEFT => return self.depart(target, value != 0, kind == Notice::LEFT),
+            Notice::SERVING => return self.speak(target),
             Notice::SOCKET => Event::Networked,
             Notice::HELLO => {
                 let held = (value != 0).then_some(value);
@@ -239,8 +249,28 @@ impl Server {
             Notice::ENCRYPTED => Event::Encrypted,
             _ => return,
         };
-        self.members.describe(target);
+        self.speak(target);
         self.tell(target, event);
+    }
+
+    /// A member has begun a program.
+    fn arrive(&mut self, target: Target, notice: &Notice) {
+        let may_serve = notice.value != 0;
+        if may_serve && let Err(error) = self.servers.trace(&mut self.kernel) {
+            self.reply(Reply::Warning(error.to_string()));
+        }
+        if self.newcomers.arrive(target, Program(notice.code_pages), Duration::from_nanos(notice.time)) {
+            self.members.describe(target);
+            self.tell(target, Event::Started);
+        }
+    }
+
+    /// A member is about to have traffic, and may not last.
+    fn speak(&mut self, target: Target) {
+        self.members.describe(target);
+        if self.newcomers.speak(target) {
+            self.tell(target, Event::Started);
+        }
     }
 
     /// The parsing side may have been taken over, so no request adds to the scope or tells of an outsider.
@@ -319,7 +349,7 @@ impl Server {
 
     fn welcome(&mut self, target: Target, event: Event<Attached>) {
         // First, since a server may soon move its descriptors.
-        if let Err(error) = self.servers.consider(&mut self.kernel, target.pid, target.id) {
+        if let Err(error) = self.servers.consider(&mut self.kernel, target) {
             self.reply(Reply::Warning(error.to_string()));
         }
         self.members.describe(target);
@@ -327,10 +357,15 @@ impl Server {
     }
 
     fn depart(&mut self, target: Target, unread: bool, lives: bool) {
+        self.newcomers.depart(target);
+        self.scope_may_have_ended = self.stage == Stage::Finite;
+        // Most processes of a build end here.
+        if !self.probing.knows(target) && !self.members.is_described(target) {
+            return;
+        }
         self.tell(target, Event::Departed { unread, lives });
         // At once: after an exec, each moment that they stay is one in which they can be copied.
         self.perform_all();
-        self.servers.forget(target.pid);
         self.members.depart(target.id);
     }
 
@@ -345,6 +380,9 @@ impl Server {
         }
         if now >= self.last_chores + CHORES_EVERY {
             self.chores(now);
+        }
+        while let Some(target) = self.newcomers.poll_due(now) {
+            self.tell(target, Event::Started);
         }
         self.perform_all();
         self.probing.advance(now);
@@ -411,12 +449,14 @@ impl Server {
 
     fn chores(&mut self, now: Duration) {
         self.last_chores = now;
-        self.servers.tick(&mut self.kernel);
+        self.scope_may_have_ended = false;
+        self.servers.tick(&mut self.kernel, now, |target| self.members.current(target).is_some());
         self.members.tick();
         if now >= self.last_sweep + SWEEP_EVERY {
             self.last_sweep = now;
             let live = self.members.sweep();
             self.adopted.sweep(|id| live.contains(&id));
+            self.newcomers.sweep(|target| live.contains(&target.id));
             // The notice of an exit is lost if the ring is full.
             for target in self.probing.targets().into_iter() {
                 if !live.contains(&target.id) && self.members.current(target).is_none() {
@@ -433,7 +473,7 @@ impl Server {
     }
 
     fn next_deadline(&self) -> Duration {
-        let has_chores = self.members.has_chores() || self.servers.is_tracing();
+        let has_chores = self.members.has_chores() || self.servers.is_tracing() || self.scope_may_have_ended;
         let chores = self.last_chores + if has_chores { CHORES_EVERY } else { SWEEP_EVERY };
         let settling = self.settling.as_ref().map(|(_, deadline)| *deadline);
         [settling, self.rules_due, self.probing.next_deadline()]

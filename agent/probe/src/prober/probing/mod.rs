@@ -213,6 +213,10 @@ impl<P: Probes> Probing<P> {
         timer.into_iter().chain(self.shared.analyses.next_deadline()).min()
     }
 
+    pub fn knows(&self, target: Target) -> bool {
+        self.processes.contains_key(&target.id)
+    }
+
     pub fn targets(&self) -> Vec<Target> {
         self.processes.values().map(Process::target).collect()
     }
