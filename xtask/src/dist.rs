@@ -61,6 +61,7 @@ fn stage(binary: &Path, root: &Path) -> Result<()> {
         ("LICENSE-APACHE", "usr/share/doc/overhear/LICENSE-APACHE"),
         ("LICENSE-MIT", "usr/share/doc/overhear/LICENSE-MIT"),
         ("ebpf/LICENSE-GPL", "usr/share/doc/overhear/LICENSE-GPL"),
+        ("agent/genai/src/prices/LICENSE-genai-prices", "usr/share/doc/overhear/LICENSE-genai-prices"),
     ] {
         copy(&project_dir().join(from), &root.join(to))?;
     }

@@ -26,6 +26,7 @@ mod ebpf;
 mod guest;
 mod lint;
 mod packages;
+mod prices;
 mod runtimes;
 mod test;
 
@@ -36,6 +37,7 @@ tasks! {
     lint: Lint,
     ebpf: Ebpf,
     dist: Dist,
+    prices: Prices,
     guest: Guest,
     runtimes: Runtimes,
 }
