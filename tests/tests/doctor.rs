@@ -66,6 +66,18 @@ fn the_endpoint_is_tried() -> Result<()> {
 }
 
 #[test]
+fn the_price_table_s_date_is_given_with_the_way_to_a_newer_one() -> Result<()> {
+    let table: Value = serde_json::from_str(include_str!("../../agent/genai/src/prices/table.json"))?;
+    let text = overhear().arg("doctor").read()?;
+    let line = text.lines().find(|line| line.starts_with("ok      prices")).context("no such check")?;
+    assert!(
+        line.contains(table["date"].as_str().context("no date")?) && line.contains("--prices FILE"),
+        "{line}"
+    );
+    Ok(())
+}
+
+#[test]
 fn bad_targets_are_named() -> Result<()> {
     let dir = tempfile::tempdir()?;
     fs::write(dir.path().join("empty"), "")?;

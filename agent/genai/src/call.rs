@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use overhear_json::Json;
-use overhear_model::call::{Call, CallEvent, CallKind, Cost, Detail, Inference, Operation, Server, Usage};
+use overhear_model::call::{Call, CallEvent, CallKind, Cost, Detail, Inference, Operation, Usage};
 use overhear_model::chunk::Connection;
 use overhear_model::http::{Ending, Incomplete, Response};
 use overhear_model::ignored::Ignored;
 use overhear_model::memory::HeapSize;
+use overhear_model::money::{CostSource, Terms};
 use overhear_model::time::Time;
 
 use crate::actions::Lessons;
@@ -15,7 +16,8 @@ use crate::apis::{self, Api, Route};
 use crate::context::{Context, Origin};
 use crate::estimate::Uncounted;
 use crate::fault::Fault;
-use crate::prices::Purchase;
+use crate::prices::stated;
+use crate::prices::terms::Destination;
 use crate::prompt::Prompt;
 use crate::reply::{EventKind, Reply};
 use crate::{headers, provider};
@@ -48,6 +50,8 @@ pub struct ModelCall {
     lost_any: bool,
     /// Some of the response was no JSON.
     garbled: bool,
+    /// What the response's headers say that the call cost.
+    header_usd: Option<f64>,
     /// The heap size of `call`, which is too slow to find for each event.
     request_size: usize,
 }
@@ -93,6 +97,7 @@ impl ModelCall {
             lost_start: false,
             lost_any: false,
             garbled: false,
+            header_usd: None,
             request_size: 0,
         };
         call.label(context);
@@ -127,6 +132,9 @@ impl ModelCall {
             self.reply.fault = response.headers.get("x-amzn-errortype").map(Fault::named);
         } else {
             (self.api.headers)(&mut self.reply, response.headers);
+            self.header_usd = stated::in_headers(response.headers);
+            self.reply.meter.tier = headers::tier(response.headers).or(self.reply.meter.tier.take());
+            self.reply.meter.local |= headers::is_local_server(response.headers);
         }
     }
 
@@ -149,7 +157,11 @@ impl ModelCall {
             self.recognised = true;
         }
         (self.api.answer)(&mut self.reply, name, document);
-        if self.reply.end_event() == EventKind::Output {
+        let kind = self.reply.end_event();
+        if kind != EventKind::Output || self.reply.is_concluded() {
+            stated::in_document(&mut self.reply.meter, document);
+        }
+        if kind == EventKind::Output {
             let (_, last, count) = self.output.get_or_insert((time, time, 0));
             *last = time;
             *count = count.saturating_add(1);
@@ -231,14 +243,11 @@ impl ModelCall {
         let ended = ending == Ending::Complete;
         self.timings(ended || over);
         self.meter(context, ended && !failed);
-        let estimate = context.estimator.finish(std::mem::take(&mut self.uncounted), &self.call, &self.reply);
         let Self { mut call, mut reply, trust_ids, lessons, .. } = self;
         call.incomplete = call.incomplete.or(reply.flaw);
         if let CallKind::Model(inference) = &mut call.kind {
-            inference.estimate = estimate;
             call.clues.trail = reply.trail.take();
             inference.response_id = reply.id.take();
-            inference.response_model = reply.model.take();
             inference.conversation_id = inference.conversation_id.take().or(reply.conversation_id.take());
             inference.embedding_dimensions = reply.dimensions.or(inference.embedding_dimensions);
             if inference.provider == "openai" || inference.provider == "azure.ai.openai" {
@@ -302,7 +311,11 @@ impl ModelCall {
             provider::configured(&context.config.providers, server).or(provider::known(server))
         });
         let provider = provider.or(self.owner).unwrap_or(self.api.owner);
-        let operation = self.operation.unwrap_or(self.api.operation);
+        let operation = match self.operation.unwrap_or(self.api.operation) {
+            // Behind an ARN, only the answer shows that Titan's `inputText` was embedded.
+            Operation::TextCompletion if self.reply.dimensions.is_some() => Operation::Embeddings,
+            operation => operation,
+        };
         if let Some(inference) = self.inference() {
             provider.clone_into(&mut inference.provider);
             inference.operation = operation;
@@ -320,8 +333,8 @@ impl ModelCall {
         }
     }
 
-    /// Fills in the counts, and the cost if they are final.
-    fn meter(&mut self, context: &Context, ended: bool) {
+    /// Fills in the counts, and the cost if they are final. Otherwise it tries for an estimate.
+    fn meter(&mut self, context: &mut Context, ended: bool) {
         // A call that failed before any answer has no usage to miss.
         let expected =
             !self.refused() && (self.recognised || self.call.status.is_some() || self.call.error.is_none());
@@ -335,9 +348,30 @@ impl ModelCall {
         inference.usage = last_word.unwrap_or_else(|| meter.so_far());
         let metered = last_word.is_some_and(|usage| !generates || usage.output.is_some());
         inference.usage_missing = expected && !metered;
-        if metered && (!generates || inference.usage.input.is_some()) {
-            let date = context.clock_shift.to_wall(*start);
-            inference.cost = price(context, server.as_ref(), &self.path, date, inference, &self.reply);
+        inference.response_model.clone_from(&self.reply.model);
+
+        let prices = &context.config.prices;
+        let configured =
+            server.as_ref().and_then(|server| provider::configured(&context.config.providers, server));
+        let destination = Destination { server: server.as_ref(), path: &self.path, configured };
+        let url = destination.url();
+        let date = context.clock_shift.to_wall(*start);
+        inference.terms = prices.terms(destination, inference, meter);
+        // A stream that stopped early may have stated only what it had cost so far.
+        let stated = meter.stated_usd.filter(|_| metered || ended).or(self.header_usd);
+        inference.cost = stated.map(|usd| Cost { usd, source: CostSource::Provider });
+        if stated.is_none() && metered && (!generates || inference.usage.input.is_some()) {
+            prices.price(inference, url.as_deref(), date);
+        }
+        // A call that was never billed has nothing to price later.
+        if !expected {
+            inference.terms = Terms::default();
+        }
+
+        let unpriced =
+            context.estimator.estimate(std::mem::take(&mut self.uncounted), &self.call, &self.reply);
+        if let (Some(unpriced), Some(inference)) = (unpriced, self.call.inference_mut()) {
+            inference.estimate = Some(prices.price_estimate(unpriced, inference, url.as_deref(), date));
         }
     }
 }
@@ -346,25 +380,4 @@ impl HeapSize for ModelCall {
     fn heap_size(&self) -> usize {
         self.path.heap_size() + self.request_size + self.uncounted.heap_size() + self.reply.heap_size()
     }
-}
-
-fn price(
-    context: &Context,
-    server: Option<&Server>,
-    path: &str,
-    time: Time,
-    inference: &Inference,
-    reply: &Reply,
-) -> Option<Cost> {
-    let configured = server.and_then(|server| provider::configured(&context.config.providers, server));
-    let url =
-        server.filter(|_| configured.is_none()).map(|server| format!("https://{}{path}", server.address));
-    let (asked, served) = (inference.request_model.as_deref(), reply.model.as_deref());
-    // Bedrock prices by its own ids, which name the region; an ARN may name no model at all.
-    let models = if inference.provider == "aws.bedrock" { [asked, served] } else { [served.or(asked), None] };
-    models.into_iter().flatten().find_map(|model| {
-        let guessed = configured.or(server.and_then(provider::known)).is_none();
-        let purchase = Purchase { provider: &inference.provider, guessed, url: url.as_deref(), model, time };
-        context.config.prices.cost(&purchase, &reply.meter)
-    })
 }

@@ -1,4 +1,4 @@
-//! The few ids that are read from headers: retries, trace context, sessions and agents.
+//! The little that is read from headers: retries, trace context, sessions and agents, and what sets a price.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use overhear_model::process::Agent;
 use overhear_model::time::Time;
 
 use crate::digest::Digest;
+use crate::meter::LATENCY_OPTIMIZED;
 
 /// Who is calling, as headers and bodies name it.
 #[derive(Clone, Default)]
@@ -73,4 +74,18 @@ pub fn retry_after(headers: Headers<'_>, now: Time) -> Option<Duration> {
     };
     let date = || Some(Time::from(httpdate::parse_http_date(headers.get("retry-after")?).ok()?).since(now));
     number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(date)
+}
+
+/// The tier that served a call, where a response's headers say it.
+pub fn tier(headers: Headers<'_>) -> Option<String> {
+    if headers.get("x-amzn-bedrock-performanceconfig-latency") == Some("optimized") {
+        return Some(LATENCY_OPTIMIZED.to_owned());
+    }
+    ["x-gemini-service-tier", "x-amzn-bedrock-service-tier"]
+        .into_iter()
+        .find_map(|name| text::name(headers.get(name)?))
+}
+
+pub fn is_local_server(headers: Headers<'_>) -> bool {
+    headers.get("server") == Some("llama.cpp")
 }

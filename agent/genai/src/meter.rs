@@ -15,7 +15,15 @@ pub struct Meter {
     pub tier: Option<String>,
     /// Anthropic's fast mode.
     pub fast: bool,
-    /// Work that is billed on top, each with its model if that is another.
+    /// Where the response says that it ran, unless that is anywhere.
+    pub region: Option<String>,
+    /// The server has shown that it runs the model itself.
+    pub local: bool,
+    /// The provider does not bill `usage`.
+    pub waived: bool,
+    /// Why each model before the one that answered has declined.
+    pub declined: Vec<Refusal>,
+    /// Work that is billed on top, each with its model if that is another. Only the call's own model adds to its counts.
     pub extras: Vec<(Option<String>, Meter)>,
     /// Work whose tokens are within `usage`, but which is priced by itself, each with its model if that is another.
     pub shares: Vec<(Option<String>, Meter)>,
@@ -23,6 +31,14 @@ pub struct Meter {
     pub stated_usd: Option<f64>,
     /// Something is billed that these figures leave out.
     pub partial: bool,
+}
+
+/// Whether a refusal that comes before any output is billed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    Billed,
+    Free,
+    Unknown,
 }
 
 /// How far the counts can be trusted.
@@ -36,6 +52,9 @@ enum Standing {
     /// The provider gave them as its last word.
     Final,
 }
+
+/// Bedrock's faster inference has prices of its own, as a tier does.
+pub const LATENCY_OPTIMIZED: &str = "latency_optimized";
 
 /// The price table's names for text, image, audio and video tokens of one kind.
 pub type Modalities = [&'static str; 4];
@@ -109,6 +128,15 @@ impl Meter {
         self.units.extend((count > 0).then_some((name, count)));
     }
 
+    /// Adds to a unit's count.
+    pub fn tally(&mut self, name: &'static str, count: u64) {
+        self.unit(name, add(self.count_of(name), Some(count)));
+    }
+
+    pub fn count_of(&self, name: &str) -> Option<u64> {
+        self.units.iter().find(|(unit, _)| *unit == name).map(|(_, count)| *count)
+    }
+
     /// Reads Google's lists of `{modality, count}`, which add up.
     pub fn modalities(&mut self, names: &Modalities, lists: &[Json<'_>], count_key: &str) {
         let mut sums = [None; 4];
@@ -126,10 +154,18 @@ impl Meter {
         names.iter().zip(sums).for_each(|(name, sum)| self.unit(name, sum));
     }
 
-    /// The counts with all input in `input`.
+    /// The counts with all input in `input`, and with the model's extra work.
     pub fn totals(&self) -> Usage {
         let cached = add(self.usage.cache_read, self.usage.cache_write).filter(|_| self.cache_apart);
-        Usage { input: self.usage.input.map(|input| input + cached.unwrap_or(0)), ..self.usage }
+        let own = Usage { input: self.usage.input.map(|input| input + cached.unwrap_or(0)), ..self.usage };
+        let extras = self.extras.iter().filter(|(model, _)| model.is_none()).map(|(_, extra)| extra.totals());
+        extras.fold(own, |sum, extra| Usage {
+            input: sum.input.and(add(sum.input, extra.input)),
+            output: sum.output.and(add(sum.output, extra.output)),
+            cache_read: add(sum.cache_read, extra.cache_read),
+            cache_write: add(sum.cache_write, extra.cache_write),
+            reasoning: add(sum.reasoning, extra.reasoning),
+        })
     }
 
     /// The counts if they are final. `ended` says that the response was seen to reach its end.

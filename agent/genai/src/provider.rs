@@ -39,6 +39,15 @@ const DOMAINS: &[(&str, &str)] = &[
     ("jina.ai", "jina"),
     ("githubcopilot.com", "github_copilot"),
     ("ollama.com", "ollama"),
+    ("claude.googleapis.com", "anthropic"),
+    ("maas.aliyuncs.com", "dashscope"),
+    ("ai-gateway.vercel.sh", "vercel"),
+    ("api.cloudflare.com", "cloudflare"),
+    ("bigmodel.cn", "zhipuai"),
+    ("minimaxi.com", "minimax"),
+    ("novita.ai", "novita"),
+    ("inference.baseten.co", "baseten"),
+    ("venice.ai", "venice"),
 ];
 
 /// The operator's name for the server's provider. A rule with a port comes before one without.
@@ -63,6 +72,9 @@ pub fn known(server: &Server) -> Option<&'static str> {
     }
     if (under("amazonaws.com") || under("api.aws")) && host.contains("bedrock") {
         return Some("aws.bedrock");
+    }
+    if under("aliyuncs.com") && host.contains("dashscope") {
+        return Some("dashscope");
     }
     DOMAINS.iter().find(|(domain, _)| under(domain)).map(|(_, name)| *name)
 }

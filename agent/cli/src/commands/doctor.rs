@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use overhear_hooks::{Analysis, Unobservable};
+use overhear_model::money::{TABLE_DATE, TABLE_URL, TABLE_VERSION};
 use overhear_probe::analysis::{Analyst, CACHE_DIR, Haste};
 use overhear_probe::inspect::{self, CodeFile};
 use overhear_probe::privileges;
@@ -32,7 +33,7 @@ pub struct Args {
 
 /// Exits with 1 if a check fails.
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
-    let mut checks = vec![kernel(), rights(), otlp(&args.export)];
+    let mut checks = vec![kernel(), rights(), prices(), otlp(&args.export)];
     let analyst = Analyst::new(Path::new(CACHE_DIR));
     if let Some(pid) = args.pid {
         let files = match inspect::code_files(pid) {
@@ -111,6 +112,13 @@ fn rights() -> Check {
             Check::new("privileges", Status::Warning, format!("{error}. `run` asks sudo by itself."))
         }
     }
+}
+
+fn prices() -> Check {
+    let detail = format!(
+        "the built-in table is {TABLE_VERSION}, of {TABLE_DATE}. For a newer one, save {TABLE_URL} and give it as --prices FILE."
+    );
+    Check::new("prices", Status::Ok, detail)
 }
 
 fn otlp(settings: &overhear_export::Settings) -> Check {

@@ -1,12 +1,13 @@
 //! `overhear show`: span files as trees, JSON or evaluation cases.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use overhear_export::read_spans;
+use overhear_genai::Prices;
 use overhear_model::span::Span;
 use overhear_view::{Cases, Loader, Look, Recording, TracePrefix, printable};
 
@@ -37,6 +38,9 @@ pub struct Input {
     /// The folder or bucket where the capture stored its content
     #[arg(long, value_name = "URL")]
     content_store: Option<String>,
+    /// Prices for the calls that have no cost yet: a newer table, or your own
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
 }
 
 pub fn main(Args { input, json, as_case }: Args) -> Result<ExitCode> {
@@ -58,6 +62,13 @@ pub fn main(Args { input, json, as_case }: Args) -> Result<ExitCode> {
     }
 }
 
+/// The built-in table, behind the file that `--prices` names.
+pub fn read_prices(path: &Path) -> Result<Prices> {
+    let name = printable(&path.to_string_lossy());
+    let file = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    Prices::with_overrides(&file).context(name)
+}
+
 impl Input {
     pub fn load(&self, mut loader: Loader) -> Result<Recording> {
         let damaged_lines = self.read(|span| loader.add(&span))?;
@@ -67,6 +78,7 @@ impl Input {
     /// Reports damaged lines, and returns how many there are. Fails if they are all there is.
     fn read(&self, mut take: impl FnMut(Span)) -> Result<u64> {
         let (mut any_span, mut all_damaged) = (false, 0);
+        let prices = self.prices.as_deref().map(read_prices).transpose()?;
         for path in &self.files {
             let name = printable(&path.to_string_lossy());
             let warn = |text: &str| drop(writeln!(io::stderr(), "overhear: {name}: {}", printable(text)));
@@ -86,8 +98,11 @@ impl Input {
             let (mut damaged, mut latest) = (0, 0);
             for span in spans {
                 match span {
-                    Ok(span) => {
+                    Ok(mut span) => {
                         any_span = true;
+                        if let Some(prices) = &prices {
+                            prices.price_later(&mut span);
+                        }
                         take(span);
                     }
                     // A line can hold several damaged spans.

@@ -1,17 +1,16 @@
 //! Anthropic Messages: on its own host, on Vertex, and on the hosts that speak it.
 
+mod billing;
+
 use overhear_json::{Json, Str, Tape, text};
-use overhear_model::call::Usage;
 
 use super::{Api, Route};
-use crate::meter::Meter;
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};
 use crate::reply::Reply;
 
 const HOSTED_TOOLS: [&str; 6] =
     ["web_search", "web_fetch", "code_execution", "tool_search", "mcp_toolset", "advisor"];
-const MAX_ITERATIONS: usize = 64;
 
 pub static API: Api = Api {
     owner: "anthropic",
@@ -117,6 +116,7 @@ fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
             if start.word("type") == b"fallback" {
                 reply.model = start.at("to.model").str().name().or(reply.model.take());
             }
+            billing::block(&mut reply.meter, start);
             reply.start(slot(), block(start));
         }
         // The block is left out of the message, and its tool must not be run.
@@ -136,7 +136,7 @@ fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
         b"message_delta" => {
             let (counts, cache_known) = (event.get("usage"), reply.meter.usage.input.is_some() || !reply.gap);
             reply.finish_reason(event.at("delta.stop_reason").str());
-            usage(&mut reply.meter, counts);
+            billing::message(&mut reply.meter, counts, event.get("delta"));
             if counts.has("output_tokens") && reply.is_concluded() {
                 reply.meter.settle();
             }
@@ -154,39 +154,9 @@ fn message(reply: &mut Reply, message: Json<'_>) {
     reply.identify(message.get("id"), message.get("model"));
     reply.content(message.get("content"), block);
     reply.finish_reason(message.get("stop_reason").str());
-    usage(&mut reply.meter, message.get("usage"));
+    message.get("content").items().for_each(|block| billing::block(&mut reply.meter, block));
+    billing::message(&mut reply.meter, message.get("usage"), message);
     if message.get("usage").has("output_tokens") {
         reply.meter.settle();
     }
-}
-
-fn usage(meter: &mut Meter, usage: Json<'_>) {
-    counts(meter, usage);
-    meter.tier = usage.get("service_tier").str().name().or(meter.tier.take());
-    meter.fast |= usage.word("speed") == b"fast";
-    if usage.has("iterations") {
-        // These are billed, but the counts above leave them out.
-        let apart = usage.get("iterations").items().take(MAX_ITERATIONS);
-        let apart =
-            apart.filter(|iteration| matches!(iteration.word("type"), b"compaction" | b"advisor_message"));
-        let extra = |iteration: Json<'_>| {
-            let mut extra = Meter::default();
-            counts(&mut extra, iteration);
-            (iteration.get("model").str().name(), extra)
-        };
-        meter.extras = apart.map(extra).collect();
-    }
-}
-
-fn counts(meter: &mut Meter, usage: Json<'_>) {
-    meter.cache_apart = true;
-    meter.update(Usage {
-        input: usage.get("input_tokens").count(),
-        output: usage.get("output_tokens").count(),
-        cache_read: usage.get("cache_read_input_tokens").count(),
-        cache_write: usage.get("cache_creation_input_tokens").count(),
-        reasoning: usage.at("output_tokens_details.thinking_tokens").count(),
-    });
-    meter.unit("cache_write_1h_tokens", usage.at("cache_creation.ephemeral_1h_input_tokens").count());
-    meter.unit("web_searches", usage.at("server_tool_use.web_search_requests").count());
 }

@@ -4,6 +4,7 @@ use overhear_json::{Json, Str};
 use overhear_model::call::{Detail, Usage};
 
 use super::{Api, Route};
+use crate::meter::LATENCY_OPTIMIZED;
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};
 use crate::reply::Reply;
@@ -115,6 +116,9 @@ fn answer(reply: &mut Reply, name: &str, event: Json<'_>) {
             reply.content(event.at("output.message.content"), block);
             reply.finish_reason(event.get("stopReason").str());
             reply.tier(event.at("serviceTier.type").str());
+            if event.get("performanceConfig").word("latency") == b"optimized" {
+                reply.tier(Str::new(LATENCY_OPTIMIZED.as_bytes()));
+            }
             usage(reply, event.get("usage"));
             // A prompt router says which model it chose.
             reply.identify(Json::default(), event.at("trace.promptRouter.invokedModelId"));

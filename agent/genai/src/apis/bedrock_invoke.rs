@@ -62,7 +62,9 @@ fn block(block: Json<'_>) -> Part<'_> {
 
 fn request(prompt: &mut Prompt, request: Json<'_>) {
     let model = prompt.inference.request_model.as_deref().unwrap_or_default();
-    prompt.operation = Some(if model.contains("embed") || request.has("texts") {
+    // A profile's ARN does not name its model.
+    let settings = ["texts", "embeddingTypes", "embeddingConfig", "dimensions", "normalize", "input_type"];
+    prompt.operation = Some(if model.contains("embed") || request.has_any(&settings) {
         Operation::Embeddings
     } else if request.has("query") && request.has("documents") {
         Operation::Rerank

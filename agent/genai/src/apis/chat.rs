@@ -85,10 +85,20 @@ pub fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
         match key {
             b"id" => reply.identify(value, Json::default()),
             b"model" => reply.identify(Json::default(), value),
-            b"system_fingerprint" if reply.fingerprint.is_none() => reply.fingerprint = value.str().name(),
+            b"system_fingerprint" if reply.fingerprint.is_none() => {
+                reply.fingerprint = value.str().name();
+                reply.meter.local |= reply.fingerprint.as_deref().is_some_and(is_local_fingerprint);
+            }
+            // Only vLLM has these, even as null.
+            b"prompt_logprobs" | b"kv_transfer_params" | b"prompt_token_ids" => reply.meter.local = true,
+            // LM Studio's.
+            b"stats" if value.is_object() => reply.meter.local = true,
             b"service_tier" => reply.tier(value.str()),
             b"usage" => usage = value.or(usage),
-            b"timings" => timings = value,
+            b"timings" => {
+                timings = value;
+                reply.meter.local |= value.has("predicted_n");
+            }
             b"x_groq" => {
                 usage = usage.or(value.get("usage"));
                 reply.fail(Fault::stated(value.get("error")));
@@ -120,6 +130,14 @@ pub fn image(entry: Json<'_>) -> Part<'_> {
     if entry.is_string() { bare } else { part::typed(entry) }
 }
 
+/// Whether it is Ollama's, vLLM's, or llama.cpp's build number and commit, as in `b6500-1a2b3c4`.
+fn is_local_fingerprint(fingerprint: &str) -> bool {
+    let build = fingerprint.strip_prefix('b').and_then(|rest| rest.split_once('-'));
+    fingerprint == "fp_ollama"
+        || fingerprint.starts_with("vllm")
+        || build.is_some_and(|(number, commit)| number.parse::<u32>().is_ok() && !commit.contains('-'))
+}
+
 fn request(prompt: &mut Prompt, request: Json<'_>) {
     openai::request(prompt, request);
     prompt.detail(Detail::OpenAiApiType, Some("chat_completions".to_owned()));
@@ -136,6 +154,8 @@ fn choice<'a>(reply: &mut Reply, position: usize, choice: Json<'a>) -> Json<'a> 
             b"delta" => delta = value,
             b"text" => text = value,
             b"usage" => usage = value,
+            // SGLang's.
+            b"matched_stop" => reply.meter.local = true,
             b"finish_reason" => reply.finish_reason(value.str()),
             b"error" => reply.fail(Fault::stated(value)),
             _ => {}

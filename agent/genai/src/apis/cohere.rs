@@ -5,6 +5,7 @@ use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route, chat};
 use crate::fault::Fault;
+use crate::meter::add;
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Prompt, Role};
 use crate::reply::Reply;
@@ -135,6 +136,14 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
     let billed = usage.get("billed_units");
     let counts =
         if billed.has_any(&["input_tokens", "output_tokens"]) { billed } else { usage.get("tokens") };
-    let (input, output) = (counts.get("input_tokens").count(), counts.get("output_tokens").count());
-    reply.meter.update_final(Usage { input, output, ..Usage::default() });
+    let pictured = billed.get("image_tokens").count();
+    let input = add(counts.get("input_tokens").count(), pictured);
+    reply.meter.update_final(Usage {
+        input,
+        output: counts.get("output_tokens").count(),
+        ..Usage::default()
+    });
+    reply.meter.unit("input_image_tokens", pictured);
+    // Older models bill each image.
+    reply.meter.unit("input_images", billed.get("images").count().filter(|_| pictured.is_none()));
 }

@@ -1,5 +1,6 @@
 //! Gemini's `generateContent`: on the Gemini API, on Vertex, and inside Code Assist's wrapper.
 
+use foldhash::HashSet;
 use overhear_json::{Json, Str};
 use overhear_model::call::{Operation, Usage};
 
@@ -125,6 +126,7 @@ fn answer(reply: &mut Reply, _: &str, outer: Json<'_>) {
                 call.opaque = true;
             }
         }
+        grounding(reply, candidate.get("groundingMetadata"));
         let reason = candidate.get("finishReason");
         let named = reason.count().and_then(|number| FINISH_REASONS.get(number as usize));
         if reason.str().raw() != b"FINISH_REASON_UNSPECIFIED" {
@@ -137,12 +139,37 @@ fn answer(reply: &mut Reply, _: &str, outer: Json<'_>) {
     usage(reply, answer.get("usageMetadata"));
 }
 
-fn usage(reply: &mut Reply, usage: Json<'_>) {
-    match usage.word("trafficType") {
-        b"ON_DEMAND_FLEX" => reply.tier(Str::new(b"flex")),
-        b"ON_DEMAND_PRIORITY" => reply.tier(Str::new(b"priority")),
-        _ => reply.tier(usage.get("serviceTier").str()),
+/// Counts what is billed for searching with Google. Gemini 2 bills a prompt once, however many queries it takes.
+pub fn searches(reply: &mut Reply, queries: u64) {
+    let is_per_prompt = |model: &String| ["gemini-1", "gemini-2"].iter().any(|family| model.contains(family));
+    let billed = if reply.model.as_ref().is_some_and(is_per_prompt) { queries.min(1) } else { queries };
+    reply.meter.unit("web_searches", Some(billed).max(reply.meter.count_of("web_searches")));
+}
+
+fn grounding(reply: &mut Reply, grounding: Json<'_>) {
+    if !grounding.is_object() {
+        return;
     }
+    let queries =
+        ["webSearchQueries", "imageSearchQueries"].into_iter().flat_map(|key| grounding.get(key).items());
+    let distinct: HashSet<_> =
+        queries.map(|query| query.str().raw()).filter(|query| !query.is_empty()).collect();
+    searches(reply, distinct.len() as u64);
+    // Maps and Vertex AI Search have fees of their own.
+    reply.meter.partial |= grounding.get("retrievalQueries").first().exists()
+        || grounding.get("groundingChunks").items().any(|chunk| chunk.has("maps"));
+}
+
+fn usage(reply: &mut Reply, usage: Json<'_>) {
+    let traffic = usage.get("trafficType").label();
+    reply.tier(match traffic.raw() {
+        b"" | b"0" | b"TRAFFIC_TYPE_UNSPECIFIED" => usage.get("serviceTier").str(),
+        b"1" | b"ON_DEMAND" => Str::new(b"standard"),
+        b"2" | b"PROVISIONED_THROUGHPUT" => Str::new(b"provisioned"),
+        b"3" | b"ON_DEMAND_PRIORITY" => Str::new(b"priority"),
+        b"4" | b"ON_DEMAND_FLEX" => Str::new(b"flex"),
+        _ => traffic,
+    });
     let count = |key| usage.get(key).count();
     let input = add(count("promptTokenCount"), count("toolUsePromptTokenCount"));
     let (answer, reasoning) = (count("candidatesTokenCount"), count("thoughtsTokenCount"));

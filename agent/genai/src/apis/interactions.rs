@@ -3,7 +3,7 @@
 use overhear_json::Json;
 use overhear_model::call::{Operation, Usage};
 
-use super::{Api, Route};
+use super::{Api, Route, gemini};
 use crate::fault::Fault;
 use crate::meter::{CACHED, INPUT, OUTPUT, add};
 use crate::part::{self, Part, Parts};
@@ -152,5 +152,11 @@ fn usage(reply: &mut Reply, usage: Json<'_>) {
     );
     meter.modalities(&CACHED, &[usage.get("cached_tokens_by_modality")], "tokens");
     meter.modalities(&OUTPUT, &[usage.get("output_tokens_by_modality")], "tokens");
+    for tool in usage.get("grounding_tool_count").items() {
+        match (tool.word("type"), tool.get("count").count().unwrap_or(0)) {
+            (b"google_search", queries) => gemini::searches(reply, queries),
+            (_, uses) => reply.meter.partial |= uses > 0,
+        }
+    }
     reply.settle_if_concluded();
 }

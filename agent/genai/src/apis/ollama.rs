@@ -81,7 +81,8 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
     if answer.get("done").is_true() {
         reply.finish_reason(answer.get("done_reason").str());
         let (input, output) = (answer.get("prompt_eval_count").count(), answer.get("eval_count").count());
-        reply.meter.update_final(Usage { input, output, ..Usage::default() });
+        let cache_read = answer.get("prompt_eval_cached_count").count();
+        reply.meter.update_final(Usage { input, output, cache_read, ..Usage::default() });
         reply.conclude();
     }
 }

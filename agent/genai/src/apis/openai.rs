@@ -57,20 +57,39 @@ pub fn usage(reply: &mut Reply, usage: Json<'_>) -> bool {
     let cache_write = first(inputs, &written).max(first(usage, &written));
     let meter = &mut reply.meter;
     meter.update(Usage { input, output, cache_read, cache_write, reasoning });
-    // Gateways such as Portkey pass on Anthropic's input, which leaves the cache out.
+    // Gateways such as Portkey pass on Anthropic's input, which leaves the cache out. OpenRouter lists the tokens of
+    // a cache that one call both made and read under both names, so there their sum proves nothing.
     let cached = add(cache_read, cache_write);
-    meter.cache_apart = cached > input || unlisted == cached && unlisted != reasoning;
+    let least_input = if inputs.has_any(&written) { cache_read.max(cache_write) } else { cached };
+    meter.cache_apart = least_input > input || unlisted == cached && unlisted != reasoning;
+    let lifetimes = [
+        inputs.get("cache_creation_token_details"),
+        inputs.get("cache_creation"),
+        usage.get("cache_creation"),
+    ];
+    let hourly = lifetimes.into_iter().find_map(|details| details.get("ephemeral_1h_input_tokens").count());
+    meter.unit("cache_write_1h_tokens", hourly);
+    meter.unit("cache_write_12h_tokens", inputs.at("cache_write_tokens_details.ttl_12h_tokens").count());
     for (names, details) in
         [(INPUT, inputs), (OUTPUT, outputs), (CACHED, inputs.get("cached_tokens_details"))]
     {
         meter.unit(names[1], details.get("image_tokens").count());
         meter.unit(names[2], details.get("audio_tokens").count());
     }
-    let searches = usage.at("tool_calls_details.search_web.invocation").or(usage.get("num_search_queries"));
-    meter.unit("web_searches", searches.count());
+    let searches = [
+        usage.at("tool_calls_details.search_web.invocation"),
+        usage.get("num_search_queries"),
+        usage.any(&["server_tool_use", "server_tool_use_details"]).get("web_search_requests"),
+        inputs.get("web_search_requests"),
+    ];
+    meter.unit("web_searches", searches.into_iter().find_map(Json::count));
+    // Mistral bills the audio in a chat by its length, and xAI its live search by the source.
+    meter.unit("input_audio_seconds", usage.get("prompt_audio_seconds").count());
+    meter.partial |= usage.get("num_sources_used").count() > Some(0);
     if let Some(citations) = usage.get("citation_tokens").count() {
         meter.unit("output_citation_tokens", Some(citations));
         meter.unit("output_tokens", add(output, Some(citations)));
     }
+    reply.tier(usage.get("service_tier").str());
     true
 }

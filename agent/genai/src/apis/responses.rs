@@ -1,5 +1,7 @@
 //! OpenAI Responses. Over WebSocket its requests and events are the same.
 
+mod hosted;
+
 use overhear_json::{Json, Str};
 use overhear_model::call::Detail;
 use overhear_model::process::Agent;
@@ -88,6 +90,7 @@ pub fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
         b"response.output_item.added" if event.get("item").has("call_id") => reply.note_output(),
         b"response.output_item.done" => {
             let item = event.get("item");
+            hosted::item(&mut reply.meter, item);
             if item.word("type") != b"message" || reply.is_blank() {
                 reply.read_repeated(|reply| output(reply, item));
             }
@@ -195,6 +198,7 @@ fn response(reply: &mut Reply, response: Json<'_>, last: bool) {
         reply.read_repeated(|reply| response.get("output").items().for_each(|item| output(reply, item)));
     }
     reply.tier(response.get("service_tier").str());
+    hosted::response(reply, response);
     if openai::usage(reply, response.get("usage")) {
         reply.meter.settle();
     }

@@ -1,5 +1,10 @@
 //! Cost. The expected figures are worked out from the providers' published rates.
 
+mod files;
+mod later;
+mod stated;
+mod terms;
+
 use overhear_genai::{Config, Prices};
 use overhear_model::clock::Shift;
 
@@ -7,12 +12,80 @@ use crate::rig::*;
 
 const MILLION: u64 = 1_000_000;
 
+/// What a call says of its cost, in millionths of a dollar.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Priced {
+    Stated(u64),
+    Table(u64),
+    AtLeast(u64),
+    Absent,
+}
+
+fn priced(inference: &Inference) -> Priced {
+    let micros = |cost: &Cost| (cost.usd * 1e6).round() as u64;
+    match (&inference.cost, &inference.cost_at_least) {
+        (Some(cost), None) if cost.table().is_none() => Priced::Stated(micros(cost)),
+        (Some(cost), None) => Priced::Table(micros(cost)),
+        (None, Some(cost)) => Priced::AtLeast(micros(cost)),
+        (None, None) => Priced::Absent,
+        both => panic!("{both:?}"),
+    }
+}
+
+/// Adds the fields of `extra`, at any depth.
+fn merged(mut base: Value, extra: Value) -> Value {
+    match extra {
+        Value::Object(fields) if base.is_object() => {
+            for (key, value) in fields {
+                base[&key] = merged(base[&key].take(), value);
+            }
+            base
+        }
+        other => other,
+    }
+}
+
+// Each of these has 10,000 tokens in and 1,000 out, unless `extra` says otherwise.
+
+fn completion(host: &str, name: &str, extra: Value) -> Script {
+    let answer =
+        json!({"model": name, "choices": [], "usage": {"prompt_tokens": 10_000, "completion_tokens": 1000}});
+    post(&format!("{host}/v1/chat/completions"), ask(name)).answer(merged(answer, extra))
+}
+
+fn response(name: &str, extra: Value) -> Script {
+    let usage = json!({"input_tokens": 10_000, "output_tokens": 1000});
+    let answer = json!({"object": "response", "model": name, "status": "completed", "usage": usage});
+    post(RESPONSES, json!({"model": name, "input": "Hi"})).answer(merged(answer, extra))
+}
+
+fn message(url: &str, name: &str, extra: Value) -> Script {
+    let answer =
+        json!({"model": name, "content": [], "usage": {"input_tokens": 10_000, "output_tokens": 1000}});
+    post(url, ask(name)).answer(merged(answer, extra))
+}
+
+fn generation(url: &str, extra: Value) -> Script {
+    let usage = json!({"promptTokenCount": 10_000, "candidatesTokenCount": 1000});
+    let answer = json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage});
+    post(&format!("{url}:generateContent"), json!({"contents": []})).answer(merged(answer, extra))
+}
+
+fn under(prices: &Prices, script: &Script) -> Inference {
+    model(&Rig::new(Config { prices: prices.clone(), ..config() }).call(script)).clone()
+}
+
+#[track_caller]
+fn assert_prices(cases: impl IntoIterator<Item = (Script, Priced)>) {
+    for (index, (script, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(priced(&script.inference()), expected, "case {index}, to {}", script.url);
+    }
+}
+
 /// In dollars, for a million tokens each way.
 fn chat(prices: Prices, host: &str, name: &str, tier: &str) -> Option<Cost> {
     let usage = json!({"prompt_tokens": MILLION, "completion_tokens": MILLION});
-    let script = post(&format!("{host}/v1/chat/completions"), ask("alias"));
-    let answer = json!({"model": name, "choices": [], "service_tier": tier, "usage": usage});
-    model(&Rig::new(Config { prices, ..config() }).call(&script.answer(answer))).cost.clone()
+    under(&prices, &completion(host, name, json!({"service_tier": tier, "usage": usage}))).cost
 }
 
 fn cents(cost: Option<Cost>) -> Option<u64> {
@@ -90,31 +163,21 @@ fn anthropic_bills_caches_searches_batches_and_compaction() {
     assert_eq!(cost(json!({"speed": "fast"})), None);
 }
 
+/// From Claude Code 2.1.358, Codex 0.177.4 and Gemini CLI 0.72.0.
 #[test]
-fn a_file_adds_to_the_table_and_overrides_it() {
-    let file = json!([
-        {"id": "openai", "models": [{"id": "o3", "prices": {"input_mtok": 1, "output_mtok": 2}}]},
-        {"id": "own", "api_pattern": "https://llm\\.corp", "models": [{"id": "qwen", "match": {"contains": "qwen"}, "prices": {"input_mtok": 0}}]},
-    ]);
-    let prices = Prices::with_overrides(&format!("\u{feff}{file:#}").replace('\n', "\r\n")).unwrap();
-    let cost = |host, name| chat(prices.clone(), host, name, "");
-    assert_eq!(cents(cost("api.openai.com", "o3")), Some(300));
-    assert_eq!(cents(cost("llm.corp", "Qwen3-8B")), Some(0));
-    assert!(cost("api.openai.com", "o3").unwrap().table().unwrap().starts_with("custom "));
-    assert_eq!(cost("api.openai.com", "gpt-4o").unwrap().table().unwrap(), "genai-prices 0.2.1");
-}
-
-#[test]
-fn a_bad_file_is_refused_with_its_cause() {
-    let model = |prices| json!([{"id": "p", "models": [{"id": "m", "prices": prices}]}]).to_string();
-    let cases = [
-        ("[{".to_owned(), "line 1 column 2"),
-        ("{}".to_owned(), "a list of providers"),
-        (model(json!({"input_mtoks": 1})), "input_mtoks"),
-        (model(json!({"input_mtok": -1})), "input_mtok"),
-    ];
-    for (file, cause) in cases {
-        let error = Prices::with_overrides(&file).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
+fn the_coding_agents_models_have_prices() {
+    let claude = "opus-5-6 opus-5-5 opus-5 opus-4-8 sonnet-5-6 sonnet-5-5 sonnet-5 sonnet-4-6 haiku-5-5 \
+        haiku-4-5-20251001 fable-5-2 fable-5-1 mythos-5-2";
+    let codex =
+        "6.3-astra 6.2-astra 6.2-sol 6.1-sol 6.1-terra 6-astra 6-sol 6-luna 5.6-sol 5.6-terra 5.6-luna 5.5";
+    let gemini = "3.8-flash 3.5-flash 3.5-flash-lite 3.1-flash-lite 3.1-pro-preview 3.1-pro-preview-customtools \
+        3-pro-preview 3-flash-preview 2.5-pro";
+    let google = "generativelanguage.googleapis.com/v1beta/models";
+    let scripts = (claude.split(' ').map(|name| message(MESSAGES, &format!("claude-{name}"), json!({}))))
+        .chain(codex.split(' ').map(|name| response(&format!("gpt-{name}"), json!({}))))
+        .chain(gemini.split(' ').map(|name| generation(&format!("{google}/gemini-{name}"), json!({}))));
+    for script in scripts {
+        let inference = script.inference();
+        assert!(matches!(priced(&inference), Priced::Table(1000..)), "{:?}", inference.request_model);
     }
 }
