@@ -10,6 +10,7 @@ use overhear_model::http::{Ending, Incomplete, Part};
 use overhear_model::ignored::Ignored;
 
 use crate::context::{Context, Flow, Input};
+use crate::database::Database;
 use crate::exchange::{Exchange, Stop, part_of};
 use crate::http1::Http1;
 use crate::http2::Http2;
@@ -38,6 +39,7 @@ pub enum Protocol {
         exchange: Box<Exchange>,
     },
     Stdio(Box<Stdio>),
+    Database(Box<Database>),
     /// Closed, or of no interest.
     Over,
 }
@@ -98,6 +100,7 @@ impl ConnectionParser {
             Protocol::Http2(http2) => http2.gap(direction, len, cx),
             Protocol::WebSocket { client, exchange } => exchange.gap(part_of(direction, *client), len, cx),
             Protocol::Stdio(stdio) => stdio.gap(direction, cx),
+            Protocol::Database(database) => database.gap(direction, len, cx),
             Protocol::Over => {}
         }
         self.retry(direction.reverse(), cx);
@@ -134,6 +137,7 @@ impl ConnectionParser {
         self.end_in_doubt = match &mut self.protocol {
             Protocol::Http1(http1) => http1.expire(cx),
             Protocol::Http2(http2) => http2.expire(cx),
+            Protocol::Database(database) => database.expire(cx),
             _ => false,
         };
     }
@@ -144,16 +148,18 @@ impl ConnectionParser {
 
     /// Whether `tick` may have something to do.
     pub fn is_waiting(&self) -> bool {
-        self.end_in_doubt || self.held.iter().any(Option::is_some)
+        self.end_in_doubt
+            || self.held.iter().any(Option::is_some)
+            || matches!(&self.protocol, Protocol::Database(database) if database.holds_answers())
     }
 
-    /// Whether an exchange is in flight.
+    /// Whether an exchange is in flight, which may be a call.
     pub fn is_busy(&self) -> bool {
         match &self.protocol {
             Protocol::Http1(http1) => http1.is_busy(),
             Protocol::Http2(http2) => http2.is_busy(),
             Protocol::WebSocket { .. } | Protocol::Stdio(_) => true,
-            Protocol::Over => false,
+            Protocol::Database(_) | Protocol::Over => false,
         }
     }
 
@@ -163,6 +169,7 @@ impl ConnectionParser {
             Protocol::Http2(http2) => http2.client(),
             Protocol::WebSocket { client, .. } => Some(*client),
             Protocol::Stdio(_) => Some(Stdio::CLIENT),
+            Protocol::Database(_) => Some(Database::CLIENT),
             Protocol::Over => None,
         }
     }
@@ -193,6 +200,7 @@ impl ConnectionParser {
                 Protocol::Http2(http2) => http2.read(input, cx),
                 Protocol::WebSocket { client, exchange } => read_websocket(exchange, *client, input, cx),
                 Protocol::Stdio(stdio) => stdio.read(input, cx),
+                Protocol::Database(database) => database.read(input, cx),
                 Protocol::Over => Flow::Done,
             };
             match flow {
@@ -247,6 +255,7 @@ impl ConnectionParser {
             Protocol::Http2(http2) => http2.stop(stop, cx),
             Protocol::WebSocket { client, mut exchange } => exchange.finish(stop.ending(client), cx),
             Protocol::Stdio(stdio) => stdio.stop(stop, cx),
+            Protocol::Database(database) => database.stop(stop, cx),
             Protocol::Over => {}
         }
     }

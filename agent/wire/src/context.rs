@@ -11,6 +11,8 @@ use overhear_model::limits::Limits;
 use overhear_model::memory::Budget;
 use overhear_model::time::Time;
 
+use crate::database::TlsRequests;
+
 /// Skips that nobody polls for are forgotten past this many.
 const MAX_SKIPS: usize = 4096;
 
@@ -34,8 +36,11 @@ pub struct Shared {
     pub limits: Limits,
     pub health: Arc<Health>,
     pub budget: Budget,
+    /// The part of it that databases may take, so that they leave room for calls.
+    pub database_budget: Budget,
+    pub tls_requests: TlsRequests,
     pub skips: VecDeque<(ConnectionId, Skip)>,
-    /// How many have started, which gives each its id.
+    /// How many exchanges and queries have started, which gives each its id.
     pub exchanges: u64,
     /// Where decompressors write.
     pub scratch: Vec<u8>,
@@ -92,7 +97,16 @@ impl<'a> Context<'a> {
 impl Shared {
     pub fn new(limits: Limits, health: Arc<Health>) -> Self {
         let budget = Budget::new(limits.wire_memory());
-        Self { limits, health, budget, skips: VecDeque::new(), exchanges: 0, scratch: Vec::new() }
+        Self {
+            limits,
+            health,
+            database_budget: budget.part(budget.limit() / 4),
+            tls_requests: TlsRequests::default(),
+            budget,
+            skips: VecDeque::new(),
+            exchanges: 0,
+            scratch: Vec::new(),
+        }
     }
 
     pub fn skip(&mut self, connection: &Connection, skip: Skip, reason: Ignored) {

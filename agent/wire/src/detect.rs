@@ -10,6 +10,7 @@ use overhear_model::ignored::Ignored;
 use crate::body::websocket;
 use crate::connection::Protocol;
 use crate::context::{Context, Flow, Input};
+use crate::database::Database;
 use crate::exchange::{Exchange, Fields, Start};
 use crate::http2::{self, Http2};
 
@@ -41,6 +42,9 @@ impl Turns {
 pub fn other_protocol(input: &Input, turns: &Turns, cx: &mut Context) -> Option<Flow<Protocol>> {
     if turns.is_new(input.direction) && is_foreign(input.bytes) {
         return Some(Flow::Abandon(Ignored::Encrypted));
+    }
+    if let Some(database) = Database::recognise(input, cx) {
+        return Some(Flow::Switch(Protocol::Database(database)));
     }
     if http2::starts_with_frames(input.bytes) {
         return Some(Flow::Switch(Protocol::Http2(Http2::joined())));

@@ -1,4 +1,4 @@
-//! Turns byte streams into HTTP events.
+//! Turns byte streams into HTTP events and database queries.
 //!
 //! [`Wire`] takes the chunks of many connections and yields their exchanges, with framing and
 //! content encoding removed. It reads no socket and no clock, and keeps no whole body.
@@ -9,6 +9,7 @@ mod backlog;
 mod body;
 mod connection;
 mod context;
+mod database;
 mod detect;
 mod exchange;
 mod http1;
