@@ -41,6 +41,7 @@ pub fn item(prompt: &mut Prompt, list: &str, item: Json<'_>) {
         let failed = item.get("is_error").is_true() || item.word("status") == b"error";
         return prompt.push(Part::Result { id, name, value: item.get("content"), failed });
     }
+    prompt.author(item.get("name").str());
     message(prompt, item);
     calls(prompt, item);
 }

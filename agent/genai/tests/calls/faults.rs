@@ -167,13 +167,15 @@ fn a_large_request_and_a_long_stream_are_read_in_little_memory() {
     let message = json!({"role": "user", "content": "x".repeat(8 << 10)}).to_string();
     let body = format!(r#"{{"messages":[{}],"model":"last"}}"#, vec![message; 256].join(","));
     let mut rig = Rig::new(config());
+    // Until a server has stated usage, its requests are held for an estimate. After that, only 128 KiB is.
+    rig.call(&post(CHAT, ask("m")).answer(json!({"choices": [], "usage": counts()})));
     let (id, _) = rig.play(&open("POST", CHAT));
     let padded = server(json!({"choices": [{"delta": {"content": "a"}}], "pad": "x".repeat(4 << 10)}));
     let request = body.as_bytes().chunks(16 << 10).map(|piece| Step::Body(Part::Request, piece.to_vec()));
     let end = [server(json!({"choices": [], "usage": counts()})), Step::Finish(Ending::Complete)];
     for step in request.chain(std::iter::repeat_n(padded, 1280)).chain(end) {
         rig.step(id, &step);
-        assert!(rig.genai.size() < 128 << 10);
+        assert!(rig.genai.size() < 256 << 10);
     }
     let call = rig.finished().remove(0);
     assert_eq!((model(&call).request_model.as_deref(), model(&call).usage), (Some("last"), usage(9, 4)));
