@@ -18,6 +18,14 @@ pub fn parallel(calls: &[Call<'_>]) -> String {
     format!(r#"{{"tool_uses":[{}]}}"#, uses.collect::<Vec<_>>().join(","))
 }
 
+/// Whether a lone call was written as a parallel one. The provider then respells its arguments, with spaces.
+pub fn was_wrapped(call: &Call<'_>) -> bool {
+    let mut spaced = String::new();
+    spelling::rewrite(&mut spaced, &call.arguments, Style::Spaced)
+        && spaced == call.arguments
+        && spaced != compact(&call.arguments)
+}
+
 /// The list of their results. Those that are JSON are in it as values, and the others as strings.
 pub fn parallel_results(entries: &[Entry<'_>]) -> String {
     let results = entries.split(|entry| entry.kind == Kind::Result).skip(1).map(|result| {

@@ -68,7 +68,7 @@ impl<'a> Types<'a> {
         } else if schema.has("$ref") {
             self.referenced(schema.word("$ref"), depth).into_iter().collect()
         } else if variants.is_array() {
-            variants.items().map(|variant| self.of(variant, depth + 1)).collect()
+            variants.items().map(|variant| self.unnamed(variant, depth + 1)).collect()
         } else if literals.exists() {
             literals.each().map(literal).collect()
         } else {
@@ -79,12 +79,18 @@ impl<'a> Types<'a> {
         if union.is_empty() { "any".to_owned() } else { union.join(" | ") }
     }
 
+    /// A type that is no property, and so has no line above it. An object brings its comments along.
+    fn unnamed(&mut self, schema: Json<'a>, depth: usize) -> String {
+        let comments = if schema.has("properties") { annotations(schema) } else { String::new() };
+        comments + &self.of(schema, depth)
+    }
+
     fn referenced(&mut self, pointer: &'a [u8], depth: usize) -> Option<String> {
         let name = pointer.rsplit(|&byte| byte == b'/').next().filter(|name| !self.open.contains(name))?;
         let definition = *self.definitions.get(name)?;
         self.room = self.room.checked_sub(definition.raw().len())?;
         self.open.push(name);
-        let written = self.of(definition, depth + 1);
+        let written = self.unnamed(definition, depth + 1);
         self.open.pop();
         Some(written)
     }
@@ -92,7 +98,7 @@ impl<'a> Types<'a> {
     fn named(&mut self, name: &[u8], schema: Json<'a>, depth: usize) -> String {
         match name {
             b"object" | b"OBJECT" => self.object(schema, depth),
-            b"array" | b"ARRAY" => self.of(schema.get("items"), depth + 1) + "[]",
+            b"array" | b"ARRAY" => self.unnamed(schema.get("items"), depth + 1) + "[]",
             b"integer" => "number".to_owned(),
             _ => Str::new(name).decode().into_owned(),
         }
@@ -165,8 +171,9 @@ mod tests {
         let rich = r##"{"properties":{
             "unit":{"title":"Unit","description":"Of heat","enum":["c","f"],"default":"c"},
             "trees":{"type":"array","items":{"$ref":"#/$defs/Tree"}}},
-            "$defs":{"Tree":{"type":"object","properties":{"next":{"$ref":"#/$defs/Tree"}}}}}"##;
-        let members = "// Unit\n// Of heat\nunit?: \"c\" | \"f\", // default: c\ntrees?: { next?: any }[],\n";
+            "$defs":{"Tree":{"title":"Tree","type":"object","properties":{"next":{"$ref":"#/$defs/Tree"}}}}}"##;
+        let members =
+            "// Unit\n// Of heat\nunit?: \"c\" | \"f\", // default: c\ntrees?: // Tree\n{ next?: any }[],\n";
         assert!(written(rich).ends_with(&format!("(_: {{\n{members}}}) => any;\n\n")), "{}", written(rich));
     }
 

@@ -22,7 +22,7 @@ pub enum Family {
     Gpt5Optional,
     /// OpenAI's embedding and completion models, which take bare text.
     Plain,
-    /// Any other maker's. Its text is counted in OpenAI's newest vocabulary, without framing.
+    /// Any other maker's, and those that search the web. Its text is counted in OpenAI's newest vocabulary, without framing.
     Foreign,
 }
 
@@ -62,6 +62,7 @@ impl Family {
         let words: Vec<_> = name.split(['-', ':']).collect();
         let has = |word| words.contains(&word);
         match words[..] {
+            _ if has("search") => Self::Foreign,
             ["gpt", "3.5" | "35", ..] if has("instruct") => Self::Plain,
             ["gpt", "3.5" | "35", ..] if has("0301") || has("0613") || has("16k") => Self::Gpt4,
             ["gpt", "4"] | ["gpt", "4", "0314" | "0613" | "32k", ..] => Self::Gpt4,

@@ -101,6 +101,9 @@ impl Tally<'_> {
             if asked.is_empty() || said.iter().any(|entry| entry.kind == Kind::Text) {
                 self.message(framing, said)?;
             }
+            if !asked.is_empty() {
+                only(Kind::Author, said).into_iter().try_for_each(|name| self.author(name))?;
+            }
             calls = asked;
             self.calls(framing, asked)?;
         }
@@ -150,14 +153,18 @@ impl Tally<'_> {
     fn message(&mut self, framing: Framing, message: &[Entry<'_>]) -> Option<()> {
         self.input.tokens += MESSAGE;
         for &entry in message {
-            self.input.tokens += match entry.kind {
-                Kind::Assistant => framing.answer_channel,
-                Kind::Author => AUTHOR,
-                _ => 0,
-            };
-            self.content(entry)?;
+            match entry.kind {
+                Kind::Assistant => self.input.tokens += framing.answer_channel,
+                Kind::Author => self.author(entry)?,
+                _ => self.content(entry)?,
+            }
         }
         Some(())
+    }
+
+    fn author(&mut self, name: Entry<'_>) -> Option<()> {
+        self.input.tokens += AUTHOR;
+        self.content(name)
     }
 
     fn calls(&mut self, framing: Framing, asked: &[Entry<'_>]) -> Option<()> {

@@ -47,8 +47,10 @@ impl Counter {
                 SEPARATOR * u64::from(settings.has_tools && is_primed) + FORMAT_NAME * u64::from(names_format)
             }
             [call] if settings.names_a_tool && is_primed => count(&call.arguments)?,
-            [call] => framing.output_call + count(&call.name)? + count(&call.arguments)?,
-            several => PARALLEL_CALL + count(&calls::parallel(several))?,
+            [call] if !calls::was_wrapped(call) => {
+                framing.output_call + count(&call.name)? + count(&call.arguments)?
+            }
+            wrapped => PARALLEL_CALL + count(&calls::parallel(wrapped))?,
         };
         let second_message = MESSAGE * u64::from(text > 0 && !choice.calls.is_empty());
         Some(channels + text + second_message + rest)

@@ -275,6 +275,11 @@ impl Reply {
         self.output_size > 0
     }
 
+    /// Whether the provider withheld some of what the model wrote.
+    pub fn is_filtered(&self) -> bool {
+        self.choices.iter().any(|choice| choice.finish_reason.as_deref() == Some("content_filter"))
+    }
+
     /// What the model wrote, for an estimate.
     pub fn choices(&self) -> impl Iterator<Item = overhear_estimate::Choice<'_>> {
         self.choices.iter().map(|choice| {

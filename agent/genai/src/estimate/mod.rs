@@ -106,7 +106,8 @@ impl Estimator {
             None => Usage { output, ..stated },
         };
         let lacks_count = usage.input.is_none() || generates && output.is_none();
-        let hides_tokens = request.hides_tokens || family.hides_tokens(request.settings.effort);
+        let hides_tokens =
+            request.hides_tokens || reply.is_filtered() || family.hides_tokens(request.settings.effort);
         let estimate = Estimate {
             input_tokens: input.map(|input| input.tokens),
             output_tokens: output,
