@@ -26,8 +26,9 @@ pub struct Habits {
 #[derive(Clone, Copy, Default)]
 pub struct Channel {
     key: u64,
-    /// The same for every process.
-    pub destination: u64,
+    /// Equal where prompts are taken to share the provider's cache. That is never so across tenants, or one's
+    /// estimated cost would show what another has sent.
+    pub cache: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,8 +47,14 @@ impl Default for Habits {
 
 impl Habits {
     pub fn channel(&self, origin: &Origin) -> Channel {
-        let destination = self.hasher.hash_one((&origin.server, &origin.path));
-        Channel { key: self.hasher.hash_one((destination, origin.connection.process.id)), destination }
+        let process = &origin.connection.process;
+        let endpoint = self.hasher.hash_one((&origin.server, &origin.path));
+        let cache = match process.pod_uid.as_ref().or(process.container_id.as_ref()) {
+            Some(tenant) => self.hasher.hash_one((endpoint, tenant)),
+            None if process.unidentified => self.hasher.hash_one((endpoint, process.id)),
+            None => self.hasher.hash_one((endpoint, &process.service.name, &process.executable)),
+        };
+        Channel { key: self.hasher.hash_one((endpoint, process.id)), cache }
     }
 
     /// Of the APIs that write text, only OpenAI's two for completions state no usage unless they are asked to.

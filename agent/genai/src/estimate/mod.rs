@@ -117,15 +117,11 @@ impl Estimator {
         (input.is_some() || output.is_some_and(|tokens| tokens > 0)).then_some(Unpriced { estimate, usage })
     }
 
-    pub fn finish(&mut self, request: Uncounted, call: &Call, reply: &Reply) -> Option<Estimate> {
-        self.estimate(request, call, reply).map(|unpriced| unpriced.estimate)
-    }
-
     fn input(&mut self, request: &Uncounted, family: Family, inference: &Inference) -> Option<Input> {
         match &request.prompt {
             Prompted::Held(transcript) => {
                 self.counter.refill(request.start);
-                let destination = (request.channel.destination, &inference.request_model);
+                let destination = (request.channel.cache, &inference.request_model);
                 let Self { counter, prefixes, .. } = self;
                 transcript.count(family, request.settings, counter, prefixes, destination, request.start)
             }
@@ -149,7 +145,7 @@ fn was_worked_on(call: &Call, reply: &Reply) -> bool {
 
 fn family(inference: &Inference, reply: &Reply) -> Family {
     // A server of open models takes any name as an alias.
-    if reply.fingerprint.as_deref() == Some("fp_ollama") {
+    if reply.meter.local {
         return Family::Foreign;
     }
     let name = reply.model.as_deref().or(inference.request_model.as_deref());
