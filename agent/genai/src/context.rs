@@ -20,7 +20,9 @@ use crate::digest::Digest;
 use crate::estimate::Estimator;
 use crate::fault::Codes;
 use crate::headers::{self, Identity};
+use crate::later::Later;
 use crate::mcp::Mcp;
+use crate::unread::{self, Unread};
 
 pub struct Context {
     pub config: Config,
@@ -32,6 +34,8 @@ pub struct Context {
     pub agents: Agents,
     pub estimator: Estimator,
     pub mcp: Mcp,
+    pub later: Later,
+    pub unread: Unread,
     /// For prices and headers that go by the date.
     pub clock_shift: Shift,
     pub events: VecDeque<CallEvent>,
@@ -52,6 +56,10 @@ pub struct Origin {
     pub identity: Identity,
     /// Whether content is captured for this process.
     pub content: bool,
+    /// A provider's own SDK sent it.
+    pub is_from_sdk: bool,
+    /// The path names a gRPC method that is not read.
+    pub is_grpc: bool,
 }
 
 heap_size!(Origin { server, path });
@@ -68,6 +76,8 @@ impl Context {
             agents: Agents::default(),
             estimator: Estimator::new(&budget),
             mcp: Mcp::new(&budget),
+            later: Later::new(&budget),
+            unread: Unread::default(),
             budget,
             clock_shift: Shift::default(),
             events: VecDeque::new(),
@@ -86,6 +96,8 @@ impl Context {
             clues: headers::clues(request.headers, &self.digest),
             identity: Identity::read(request.headers),
             content: self.config.content && !request.connection.process.content_denied,
+            is_from_sdk: request.side == Side::Client && unread::is_from_sdk(request.headers),
+            is_grpc: false,
         }
     }
 

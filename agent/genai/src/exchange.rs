@@ -1,28 +1,30 @@
-//! Follows one exchange: decides what it is, and hands its JSON to the reader for that.
+//! Follows one exchange: decides what it is, and hands its events to the reader for that.
 //!
-//! The request's head makes it a WebSocket, an MCP peer, or `Asking`. Once the request's body has shown what
-//! it is, `Asking` becomes `Answering` or an MCP peer. Each step can instead find that it is no call, and then
-//! gives the reason.
+//! The request's head makes it a WebSocket, an MCP peer, a fetch of earlier work, or `Asking`. Once the request's
+//! body has shown what it is, `Asking` becomes `Answering`, an MCP peer, or a suspect of the catch-all. Each step
+//! can instead find that it is no call, and then gives the reason.
 
 use std::sync::Arc;
 
-use overhear_json::{Json, JsonReader, Piece, Tape};
+use overhear_json::{JsonReader, Tape};
 use overhear_model::chunk::Connection;
-use overhear_model::heap_size;
 use overhear_model::http::{
-    Ending, ExchangeId, HttpEvent, HttpEventKind as Kind, Incomplete, Interest, Part, Protocol, Request,
+    ExchangeId, HttpEvent, HttpEventKind as Kind, Incomplete, Interest, Part, Protocol, Request, Side,
 };
 use overhear_model::ignored::Ignored;
 use overhear_model::memory::HeapSize;
 use overhear_model::time::Time;
 
-use crate::apis::{self, Api, Route, vectors};
-use crate::call::{self, ModelCall};
+use crate::answering::Answering;
+use crate::apis::{self, Route};
+use crate::asking::{Asking, Body, Outcome};
 use crate::context::{Context, Origin};
-use crate::fault::Fault;
-use crate::mcp::{self, Peer};
-use crate::prompt::Prompt;
+use crate::form::Form;
+use crate::live::Live;
+use crate::mcp::Peer;
 use crate::socket::Socket;
+use crate::unread::{self, Suspect};
+use crate::{grpc, later};
 
 const MAX_PATH: usize = 4096;
 
@@ -33,42 +35,15 @@ pub enum Exchange {
     Answering(Box<Answering>),
     Socket(Box<Socket>),
     Mcp(Box<Peer>),
+    Other(Box<dyn Follower>),
     Over,
 }
 
-pub struct Asking {
-    id: ExchangeId,
-    origin: Origin,
-    /// `None` where the path names no model API, which leaves MCP.
-    model: Option<ModelRequest>,
-    reader: JsonReader,
-}
+/// Reads an exchange to its end, and has nothing to give up when memory is short.
+pub trait Follower: HeapSize {
+    fn event(&mut self, context: &mut Context, tape: &mut Tape, kind: Kind<'_>, time: Time) -> Interest;
 
-/// A request whose path allows it to be a model call.
-struct ModelRequest {
-    route: Route,
-    /// `None` where only the body can tell.
-    api: Option<&'static Api>,
-    prompt: Prompt,
-}
-
-pub struct Answering {
-    call: ModelCall,
-    /// For a body that is no stream of messages. `None` once it can't be followed.
-    reader: Option<JsonReader>,
-}
-
-/// How much of a request's body was read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Extent {
-    Whole,
-    Partial,
-}
-
-heap_size! {
-    Asking { origin, model, reader }
-    ModelRequest { prompt }
-    Answering { call, reader }
+    fn origin(&self) -> &Origin;
 }
 
 impl Exchange {
@@ -86,18 +61,17 @@ impl Exchange {
         }
         let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
         let is_socket = header("upgrade") == "websocket";
-        let is_event_stream =
-            request.method == Some("GET") && !is_socket && header("accept").contains("text/event-stream");
-        if is_event_stream
-            || request.protocol == Protocol::Stdio
-            || is_socket && header("sec-websocket-protocol") == "mcp"
-        {
-            let origin = context.origin(request, path, time);
-            return Ok(Self::Mcp(Box::new(Peer::new(id, origin, is_event_stream))));
+        if request.protocol == Protocol::Stdio || is_socket && header("sec-websocket-protocol") == "mcp" {
+            return Ok(Self::Mcp(Box::new(Peer::new(id, context.origin(request, path, time), false))));
         }
         if is_socket {
-            let socket = Socket::new(context.origin(request, path, time), request.path.is_some())?;
-            return Ok(Self::Socket(Box::new(socket)));
+            return Self::socket(context, context.origin(request, path, time), request.path.is_some());
+        }
+        if let Some(follower) = later::open(context, request, &path, time) {
+            return Ok(Self::Other(follower));
+        }
+        if request.method == Some("GET") && header("accept").contains("text/event-stream") {
+            return Ok(Self::Mcp(Box::new(Peer::new(id, context.origin(request, path, time), true))));
         }
         if request.method.is_some_and(|method| method != "POST") {
             return Err(Ignored::NotPost);
@@ -105,73 +79,46 @@ impl Exchange {
         if !matches!(&*header("mcp-method"), "" | "tools/call") {
             return Err(Ignored::OtherRpcMethod);
         }
-        let routed = match request.path {
-            Some(_) => apis::route(&path),
-            None => Some((None, Route::default())),
-        };
-        let content_type = header("content-type");
-        if routed.is_none() && !content_type.is_empty() && !content_type.contains("json") {
-            return Err(Ignored::UnknownPath);
-        }
-        let origin = context.origin(request, path, time);
-        let model = routed.map(|(api, route)| ModelRequest::new(context, &origin, api, route));
-        let lists = model.as_ref().and_then(|model| model.api).map_or(&[][..], |api| api.lists);
-        let reader = JsonReader::new(lists, context.limits.message, context.limits.nesting);
-        Ok(Self::Asking(Box::new(Asking { id, origin, model, reader })))
+        Self::post(context, id, request, path, time)
     }
 
     pub fn event(&mut self, context: &mut Context, tape: &mut Tape, event: HttpEvent<'_>) -> Interest {
         let HttpEvent { kind, time, .. } = event;
         match self {
             Self::Asking(asking) => {
-                *self = match asking.event(context, kind, time) {
-                    Ok(None) => return Interest::Keep,
-                    Ok(Some(next)) => next,
-                    Err(reason) => return context.ignore(reason, &asking.origin.connection),
-                };
-                debug_assert!(!matches!(self, Self::Asking(_)));
-                if is_of_request(kind) { Interest::Keep } else { self.event(context, tape, event) }
+                let Some(outcome) = asking.event(context, tape, kind, time) else { return Interest::Keep };
+                match self.advance(context, outcome) {
+                    Interest::Keep if !is_of_request(kind) => self.event(context, tape, event),
+                    interest => interest,
+                }
             }
             Self::Answering(answering) => {
-                answering.event(context, tape, kind, time);
-                let ending = match kind {
-                    Kind::Finish(ending) => ending,
-                    _ if answering.call.is_disproved() => Ending::Complete,
-                    _ => return Interest::Keep,
-                };
+                let Some(ending) = answering.event(context, tape, kind, time) else { return Interest::Keep };
                 if let Self::Answering(answering) = std::mem::replace(self, Self::Over) {
-                    answering.call.finish(context, ending, time);
+                    answering.finish(context, ending, time);
                 }
                 Interest::Ignore
             }
             Self::Socket(socket) => socket.event(context, tape, kind, time),
             Self::Mcp(peer) => peer.event(context, tape, kind, time),
+            Self::Other(follower) => follower.event(context, tape, kind, time),
             Self::Over => Interest::Ignore,
         }
     }
 
     /// Gives up buffers, at the cost of a mark on the call.
-    pub fn shed(&mut self, context: &mut Context, time: Time) -> Interest {
+    pub fn shed(&mut self, context: &mut Context, tape: &mut Tape, time: Time) -> Interest {
         match self {
             Self::Asking(asking) => {
-                *self = match asking.abandon(context, Some(Incomplete::MemoryLimit), time) {
-                    Ok(next) => next,
-                    Err(reason) => return context.ignore(reason, &asking.origin.connection),
-                };
-                if let Self::Answering(answering) = self {
-                    answering.call.shed_request();
+                let mut outcome = asking.abandon(context, tape, Some(Incomplete::MemoryLimit), time);
+                if let Outcome::Call(call, _) | Outcome::Job(call, _) = &mut outcome {
+                    call.shed_request();
                 }
+                return self.advance(context, outcome);
             }
-            Self::Answering(answering) => {
-                let response_size = answering.call.reply.heap_size() + answering.reader.heap_size();
-                if response_size > answering.call.heap_size() / 2 {
-                    answering.lose(Incomplete::MemoryLimit, time);
-                } else {
-                    answering.call.shed_request();
-                }
-            }
+            Self::Answering(answering) => answering.shed(time),
             Self::Socket(socket) => socket.shed(),
-            Self::Mcp(_) | Self::Over => {}
+            Self::Mcp(_) | Self::Other(_) | Self::Over => {}
         }
         Interest::Keep
     }
@@ -183,8 +130,99 @@ impl Exchange {
             Self::Answering(answering) => Some(answering.call.connection()),
             Self::Socket(socket) => Some(&socket.origin.connection),
             Self::Mcp(peer) => Some(&peer.origin.connection),
+            Self::Other(follower) => Some(&follower.origin().connection),
             Self::Over => None,
         }
+    }
+
+    fn socket(context: &Context, origin: Origin, is_path_known: bool) -> Result<Self, Ignored> {
+        if Live::is_at(&origin.path) {
+            Ok(Self::Other(Box::new(Live::new(origin))))
+        } else if Socket::is_at(&origin.path) || !is_path_known {
+            Ok(Self::Socket(Box::new(Socket::new(origin, is_path_known))))
+        } else {
+            Suspect::opaque(context, origin).map(Self::suspect).ok_or(Ignored::UnknownWebSocket)
+        }
+    }
+
+    fn post(
+        context: &Context,
+        id: ExchangeId,
+        request: &Request<'_>,
+        path: String,
+        time: Time,
+    ) -> Result<Self, Ignored> {
+        let content_type = request.headers.get("content-type").unwrap_or_default();
+        let media = content_type.to_ascii_lowercase();
+        let is_grpc = media.starts_with("application/grpc") && !media.starts_with("application/grpc-web");
+        let method = is_grpc.then(|| grpc::method(&path)).flatten();
+        let mut routed = match (method, request.path) {
+            (Some((method, route)), _) => {
+                let origin = context.origin(request, path, time);
+                let routed = Some((Some(method.api), route));
+                return Ok(Self::Asking(Box::new(Asking::new(
+                    context,
+                    id,
+                    origin,
+                    routed,
+                    Body::Grpc(method),
+                ))));
+            }
+            (None, Some(_)) => apis::route(&path),
+            (None, None) => Some((None, Route::default())),
+        };
+        let api = routed.as_ref().and_then(|(api, _)| *api);
+        if let (Some(api), Some((_, route))) = (api, &mut routed) {
+            (api.request_headers)(route, request.headers);
+        }
+        if routed.is_none() && !media.is_empty() && !media.contains("json") {
+            if request.side != Side::Client {
+                return Err(Ignored::UnknownPath);
+            }
+            let origin = Origin { is_grpc, ..context.origin(request, path, time) };
+            let suspect = match media.contains("urlencoded") {
+                true => Suspect::by_path(context, origin),
+                false => Suspect::opaque(context, origin),
+            };
+            return suspect.map(Self::suspect).ok_or(Ignored::UnknownPath);
+        }
+        let body = match api.filter(|api| api.takes_form).and_then(|_| Form::new(content_type)) {
+            Some(form) => Body::Form(Box::new(form)),
+            None => {
+                let lists = api.map_or(&[][..], |api| api.lists);
+                Body::Json(JsonReader::new(lists, context.limits.message, context.limits.nesting))
+            }
+        };
+        Ok(Self::Asking(Box::new(Asking::new(
+            context,
+            id,
+            context.origin(request, path, time),
+            routed,
+            body,
+        ))))
+    }
+
+    fn suspect(suspect: Suspect) -> Self {
+        Self::Other(Box::new(suspect))
+    }
+
+    /// Leaves `Asking`.
+    fn advance(&mut self, context: &mut Context, outcome: Outcome) -> Interest {
+        let Self::Asking(asking) = std::mem::replace(self, Self::Over) else { return Interest::Ignore };
+        let origin = asking.origin;
+        *self = match outcome {
+            Outcome::Call(call, expected) => {
+                Self::Answering(Box::new(Answering::new(context, call, expected, origin)))
+            }
+            Outcome::Job(call, job) => Self::Other(later::begin(context, call, job, origin)),
+            Outcome::Mcp(peer) => Self::Mcp(peer),
+            Outcome::Unknown(asked, reason) => match unread::proof(context, &origin, &asked) {
+                Some(proof) => Self::suspect(Suspect::new(context, origin, asked, proof, reason)),
+                None => return context.ignore(reason, &origin.connection),
+            },
+            Outcome::Ignored(reason) => return context.ignore(reason, &origin.connection),
+        };
+        Interest::Keep
     }
 }
 
@@ -195,6 +233,7 @@ impl HeapSize for Exchange {
             Self::Answering(answering) => answering.heap_size(),
             Self::Socket(socket) => socket.heap_size(),
             Self::Mcp(peer) => peer.heap_size(),
+            Self::Other(follower) => follower.heap_size(),
             Self::Over => 0,
         }
     }
@@ -206,179 +245,6 @@ fn is_of_request(kind: Kind<'_>) -> bool {
         Kind::Body { part, .. } | Kind::Message { part, .. } | Kind::Lost { part, .. } | Kind::End(part) => {
             part == Part::Request
         }
-        _ => false,
-    }
-}
-
-impl Asking {
-    /// Gives what the exchange becomes, once the request is over.
-    fn event(
-        &mut self,
-        context: &mut Context,
-        kind: Kind<'_>,
-        time: Time,
-    ) -> Result<Option<Exchange>, Ignored> {
-        let cause = match kind {
-            Kind::Request(_) => return Ok(None),
-            Kind::Body { part: Part::Request, bytes } => return self.feed(context, bytes, time),
-            Kind::Message { part: Part::Request, .. } => return Err(Ignored::UnknownRequest),
-            Kind::Lost { part: Part::Request, cause } => Some(cause),
-            Kind::End(Part::Request) if !self.reader.is_idle() => Some(Incomplete::Malformed),
-            // The body held no JSON object, so only the path can make it a call.
-            Kind::End(Part::Request) => match &self.model {
-                Some(model) if model.route.certain => None,
-                Some(_) => return Err(Ignored::UnknownRequest),
-                None => return Err(Ignored::UnknownPath),
-            },
-            // The server answered, or one side gave up, before the request was over.
-            _ => None,
-        };
-        self.abandon(context, cause, time).map(Some)
-    }
-
-    fn feed(&mut self, context: &mut Context, bytes: &[u8], time: Time) -> Result<Option<Exchange>, Ignored> {
-        let Self { id, origin, model, reader } = self;
-        let mut next = None;
-        let read = reader.feed(bytes, &mut |piece| match piece {
-            _ if next.is_some() => {}
-            Piece::Item(list, item) => {
-                if let Some(ModelRequest { api: Some(api), prompt, .. }) = model {
-                    prompt.saw(item);
-                    (api.item)(prompt, list, item);
-                }
-            }
-            Piece::Document(request) if request.has("jsonrpc") => {
-                let peer = Peer::post(context, *id, origin, request, time);
-                next = Some(peer.map(|peer| Exchange::Mcp(Box::new(peer))));
-            }
-            Piece::Document(request) => {
-                let model = model.take().ok_or(Ignored::UnknownPath);
-                let call =
-                    model.and_then(|model| model.conclude(context, origin, request, Extent::Whole, time));
-                next = Some(call.map(Exchange::Answering));
-            }
-        });
-        match (next, read) {
-            (Some(next), _) => next.map(Some),
-            (None, Err(cause)) => self.abandon(context, Some(cause), time).map(Some),
-            (None, Ok(())) if model.is_none() && !mcp::may_start(reader) => Err(Ignored::UnknownPath),
-            (None, Ok(())) => Ok(None),
-        }
-    }
-
-    /// Goes on with what was seen of a request that will never be whole.
-    fn abandon(
-        &mut self,
-        context: &mut Context,
-        cause: Option<Incomplete>,
-        time: Time,
-    ) -> Result<Exchange, Ignored> {
-        let request = self.reader.salvage();
-        let Some(model) = self.model.take() else {
-            return Err(match cause {
-                _ if request.word("method") == b"tools/call" => Ignored::McpRequestCut,
-                Some(Incomplete::BytesLost) => Ignored::BytesLost,
-                _ => Ignored::UnknownPath,
-            });
-        };
-        if cause == Some(Incomplete::Malformed) && !model.route.certain {
-            return Err(Ignored::UnknownRequest);
-        }
-        let mut answering = model.conclude(context, &self.origin, request, Extent::Partial, time)?;
-        if let Some(cause) = cause {
-            answering.call.mark(cause);
-        }
-        Ok(Exchange::Answering(answering))
-    }
-}
-
-impl ModelRequest {
-    fn new(context: &Context, origin: &Origin, api: Option<&'static Api>, route: Route) -> Self {
-        let mut prompt = call::prompt(context, origin, &route);
-        if let Some(api) = api {
-            prompt.trust_ids = api.trust_ids;
-        }
-        Self { route, api, prompt }
-    }
-
-    /// Makes a call of the request, unless its shape says that it is none.
-    fn conclude(
-        self,
-        context: &mut Context,
-        origin: &Origin,
-        request: Json<'_>,
-        extent: Extent,
-        time: Time,
-    ) -> Result<Box<Answering>, Ignored> {
-        let Self { route, api, mut prompt } = self;
-        let fitting = match api {
-            Some(api) => (route.certain || (api.fits)(request)).then_some(api),
-            None => apis::asked_by(request),
-        };
-        let api = match (fitting, extent) {
-            (Some(api), _) => api,
-            // The response may still tell.
-            (None, Extent::Partial) => api.unwrap_or(apis::DEFAULT),
-            (None, Extent::Whole) => return Err(Ignored::UnknownRequest),
-        };
-        api.read(&mut prompt, request);
-        if prompt.prewarm {
-            return Err(Ignored::Prewarm);
-        }
-        let mut call = ModelCall::new(context, origin, (api, &route), prompt, extent == Extent::Whole, time);
-        if fitting.is_some() {
-            call.announce(context);
-        }
-        let reader = Some(JsonReader::new(vectors::LISTS, context.limits.message, context.limits.nesting));
-        Ok(Box::new(Answering { call, reader }))
-    }
-}
-
-impl Answering {
-    fn event(&mut self, context: &Context, tape: &mut Tape, kind: Kind<'_>, time: Time) {
-        let call = &mut self.call;
-        match kind {
-            Kind::Response(response) => call.response(context, response, time),
-            Kind::Body { part: Part::Response, bytes } => {
-                let Some(reader) = &mut self.reader else { return };
-                let read = reader.feed(bytes, &mut |piece| match piece {
-                    Piece::Item(_, item) => vectors::item(&mut call.reply, item),
-                    Piece::Document(document) => call.document("", document, time),
-                });
-                if let Err(cause) = read {
-                    self.lose(cause, time);
-                }
-            }
-            Kind::Message { part: Part::Response, name, failed: true, .. } => {
-                call.reply.fail(Some(Fault::named(name.unwrap_or_default())));
-            }
-            Kind::Message { part: Part::Response, name, data, .. } => {
-                let name = name.unwrap_or_default();
-                match tape.parse(data, context.limits.nesting) {
-                    Ok(document) => call.document(name, document, time),
-                    Err(_) if data.trim_ascii() == b"[DONE]" => call.end_of_stream(time),
-                    Err(_) if name == "error" => call.reply.fail(Some(Fault::default())),
-                    // Keep-alives and the like are no JSON, and no loss.
-                    Err(_) if !data.trim_ascii_start().starts_with(b"{") => {}
-                    Err(cause) => call.lose(cause),
-                }
-            }
-            Kind::Lost { part: Part::Response, cause } => self.lose(cause, time),
-            Kind::Finish(ending) if self.reader.as_ref().is_some_and(|reader| !reader.is_idle()) => {
-                if ending == Ending::Complete {
-                    self.lose(Incomplete::Malformed, time);
-                } else if let Some(reader) = &mut self.reader {
-                    call.fragment(reader.salvage(), time);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn lose(&mut self, cause: Incomplete, time: Time) {
-        if let Some(mut reader) = self.reader.take() {
-            self.call.fragment(reader.salvage(), time);
-        }
-        self.call.lose(cause);
+        Kind::Response(_) | Kind::Trailers(_) | Kind::Finish(_) => false,
     }
 }

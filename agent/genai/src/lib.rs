@@ -1,25 +1,34 @@
 //! Turns HTTP events into provider-neutral calls.
 //!
 //! `exchange` follows each request, and hands its JSON to one of the `apis`, which reports what it
-//! finds to a `Prompt` and a `Reply`. `call` makes those into a `Call`.
+//! finds to a `Prompt` and a `Reply`. `call` makes those into a `Call`. `later` holds the calls whose answers are
+//! fetched afterwards, and `unread` notices those of APIs that no module reads.
 
 #![forbid(unsafe_code)]
 
 mod actions;
 mod agent;
+mod answering;
 mod apis;
+mod asking;
 mod call;
 mod capture;
 mod context;
 mod digest;
+mod documents;
 mod estimate;
 mod exchange;
 mod fault;
+mod form;
+mod grpc;
 mod headers;
 mod history;
+mod later;
+mod live;
 mod mcp;
 mod meter;
 mod part;
+mod prewarm;
 mod prices;
 mod prompt;
 mod provider;
@@ -27,6 +36,7 @@ mod reply;
 mod socket;
 mod tool;
 mod tool_choice;
+mod unread;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -83,14 +93,22 @@ impl Genai {
     }
 
     pub fn poll(&mut self) -> Option<CallEvent> {
-        self.context.events.pop_front()
+        let event = self.context.events.pop_front()?;
+        if let CallEvent::Finished(call) = &event {
+            self.context.unread.note(call);
+        }
+        Some(event)
     }
 
     /// Lets time pass for the calls that wait to be fetched.
-    pub fn tick(&mut self, _now: Time) {}
+    pub fn tick(&mut self, now: Time) {
+        later::expire(&mut self.context, now);
+    }
 
     /// Ends the calls that wait to be fetched. Poll afterwards.
-    pub fn shutdown(&mut self, _now: Time) {}
+    pub fn shutdown(&mut self, _now: Time) {
+        later::expire(&mut self.context, Time(u64::MAX));
+    }
 
     /// Says how far the wall clock has moved from the times that events have.
     pub fn set_clock_shift(&mut self, shift: Shift) {
@@ -131,7 +149,7 @@ impl Genai {
         while self.context.budget.is_exceeded() {
             let victim = self.large.last().map_or(current, |&(_, id)| id);
             let before = self.size();
-            self.update(victim, |exchange, context, _| exchange.shed(context, time));
+            self.update(victim, |exchange, context, tape| exchange.shed(context, tape, time));
             if self.size() >= before {
                 let kind = HttpEventKind::Finish(Ending::Unknown(Incomplete::MemoryLimit));
                 let event = HttpEvent { exchange: victim, time, kind };

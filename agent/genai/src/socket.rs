@@ -9,9 +9,10 @@ use overhear_model::ignored::Ignored;
 use overhear_model::memory::{HeapSize, allocation};
 use overhear_model::time::Time;
 
-use crate::apis::{Api, Route, realtime, responses};
+use crate::apis::{Api, Route, realtime, responses, transcription};
 use crate::call::{self, ModelCall};
 use crate::context::{Context, Origin};
+use crate::prewarm;
 use crate::prompt::Prompt;
 
 const MAX_OPEN: usize = 256;
@@ -48,8 +49,9 @@ struct Open {
     lane: Option<String>,
     /// Known once the server has begun.
     response: Option<String>,
-    /// `None` for a prewarm, which takes its turn but is no call.
-    call: Option<ModelCall>,
+    call: ModelCall,
+    /// It takes its turn, but is a call only if it writes the cache.
+    is_warm_up: bool,
 }
 
 /// Where a message comes from.
@@ -82,16 +84,15 @@ impl Kind {
 }
 
 impl Socket {
-    /// Fails if the path is another service's.
-    pub fn new(mut origin: Origin, path_known: bool) -> Result<Self, Ignored> {
-        let kind = match origin.path.rsplit('/').next().unwrap_or_default() {
-            "realtime" => Kind::Realtime,
-            name if name == "responses" || !path_known => Kind::Responses,
-            _ => return Err(Ignored::UnknownWebSocket),
-        };
+    pub fn is_at(path: &str) -> bool {
+        path.ends_with("/realtime") || path.ends_with("/responses")
+    }
+
+    pub fn new(mut origin: Origin, path_known: bool) -> Self {
+        let kind = if origin.path.ends_with("/realtime") { Kind::Realtime } else { Kind::Responses };
         // These speak of the handshake, not of the calls that follow it.
         origin.clues = Default::default();
-        Ok(Self {
+        Self {
             kind,
             kind_guessed: !path_known,
             origin,
@@ -102,7 +103,7 @@ impl Socket {
             missed: (!path_known).then_some(Incomplete::BytesLost),
             early: EarlyAnswer::default(),
             steered: false,
-        })
+        }
     }
 
     pub fn event(
@@ -156,7 +157,7 @@ impl Socket {
         if self.items.take().is_some() {
             self.missed = Some(Incomplete::MemoryLimit);
         }
-        for call in self.open.iter_mut().filter_map(|open| open.call.as_mut()) {
+        for call in self.open.iter_mut().map(|open| &mut open.call) {
             call.shed_request();
             call.lose(Incomplete::MemoryLimit);
         }
@@ -241,6 +242,9 @@ impl Socket {
             b"session.created" | b"session.updated" => {
                 return self.session = message.get("session").raw().to_vec();
             }
+            b"conversation.item.input_audio_transcription.completed" => {
+                return self.transcribed(context, message, time);
+            }
             b"response.created" => self.created(context, message, response, time),
             // A Realtime session outlives its errors, most of which are about other events.
             b"error" if realtime => {
@@ -258,13 +262,30 @@ impl Socket {
             _ => self.open.iter().position(|open| open.response.is_some() && in_lane(open)),
         };
         let Some(at) = at else { return };
-        if let Some(call) = self.open.get_mut(at).and_then(|open| open.call.as_mut()) {
-            call.document("", message, time);
+        if let Some(open) = self.open.get_mut(at) {
+            open.call.document("", message, time);
         }
         if (kind == b"error" || responses::is_last(kind))
             && let Some(open) = self.open.remove(at)
         {
             open.finish(context, Ending::Complete, time);
+        }
+    }
+
+    /// Another model transcribes what a Realtime user says, and is billed apart. Its start is not on the wire.
+    fn transcribed(&mut self, context: &mut Context, event: Json<'_>, time: Time) {
+        let origin = self.origin.next(time);
+        let mut prompt = call::prompt(context, &origin, &Route::certain());
+        let mut tape = Tape::default();
+        let session = tape.parse(&self.session, context.limits.nesting).unwrap_or_default();
+        prompt.model(session.at("audio.input.transcription").or(session.get("input_audio_transcription")));
+        let mut call =
+            ModelCall::new(context, &origin, (&transcription::API, &Route::certain()), prompt, false, time);
+        call.document("", event, time);
+        // Every view of the connection sees the same event.
+        let id = event.get("event_id").str();
+        if id.is_empty() || context.later.counted.insert(context.digest.bytes(event.raw())) {
+            call.finish(context, Ending::Complete, time);
         }
     }
 
@@ -334,18 +355,15 @@ impl Socket {
         prompt.inference.parameters.stream = Some(true);
         // A request that was itself read is whole, whatever went missing before it.
         let missed = self.missed.take().filter(|_| request.word("type") != b"response.create");
-        if prompt.prewarm {
-            context.health.ignore(Ignored::Prewarm, &self.origin.connection);
-        }
-        let call = (!prompt.prewarm).then(|| {
-            let origin = self.origin.next(time);
-            let mut call =
-                ModelCall::new(context, &origin, (api, &Route::certain()), *prompt, missed.is_none(), time);
-            missed.inspect(|&cause| call.mark(cause));
+        let is_warm_up = prewarm::is_free_unless_cached(&prompt, request);
+        let origin = self.origin.next(time);
+        let mut call =
+            ModelCall::new(context, &origin, (api, &Route::certain()), *prompt, missed.is_none(), time);
+        missed.inspect(|&cause| call.mark(cause));
+        if !is_warm_up {
             call.announce(context);
-            call
-        });
-        self.open.push_back(Open { lane: lane.str().id(), response: None, call });
+        }
+        self.open.push_back(Open { lane: lane.str().id(), response: None, call, is_warm_up });
     }
 
     fn prompt(&mut self, context: &Context) -> Box<Prompt> {
@@ -359,9 +377,7 @@ impl Socket {
         }
         // A request whose response may have begun in the gap must not get the next one's.
         for mut open in std::mem::take(&mut self.open) {
-            if let Some(call) = &mut open.call {
-                call.lose(cause);
-            }
+            open.call.lose(cause);
             if open.response.is_some() {
                 self.open.push_back(open);
             } else {
@@ -382,8 +398,10 @@ impl HeapSize for Socket {
 
 impl Open {
     fn finish(self, context: &mut Context, ending: Ending, time: Time) {
-        if let Some(call) = self.call {
-            call.finish(context, ending, time);
+        if self.is_warm_up {
+            prewarm::finish(self.call, context, ending, time);
+        } else {
+            self.call.finish(context, ending, time);
         }
     }
 }

@@ -1,27 +1,47 @@
 //! One module per provider API. Each says how to know its calls, and what their JSON means.
 
+pub mod agent_sessions;
 mod anthropic;
+mod anthropic_complete;
+pub mod assistants;
+mod bedrock_agents;
 mod bedrock_converse;
 mod bedrock_invoke;
-mod chat;
+mod bedrock_rerank;
+mod cached_contents;
+pub mod chat;
+mod cloudflare;
 mod cohere;
 mod completions;
+mod create_agent;
+mod dashscope;
+mod decisions;
 mod embeddings;
-mod gemini;
+pub mod gemini;
 mod gemini_embed;
-mod interactions;
+pub mod gemini_live;
+mod hosted;
+pub mod images;
+pub mod interactions;
 mod llama_cpp;
+mod mistral_conversations;
+mod moderation;
 mod ollama;
 mod openai;
 pub mod realtime;
 mod rerank;
 pub mod responses;
+mod speech;
+pub mod transcription;
 pub mod vectors;
+mod vercel;
+mod watsonx;
 
 use overhear_json::{Json, text};
 use overhear_model::call::Operation;
 use overhear_model::http::Headers;
 
+use crate::meter::Meter;
 use crate::prompt::Prompt;
 use crate::reply::Reply;
 
@@ -46,6 +66,34 @@ static ALL: &[&Api] = &[
     &embeddings::API,
 ];
 
+/// These are known by their paths alone, since their bodies are much like those above.
+static BY_PATH: &[&Api] = &[
+    &images::API,
+    &images::HOSTED,
+    &speech::API,
+    &transcription::API,
+    &moderation::API,
+    &decisions::API,
+    &anthropic_complete::API,
+    &cached_contents::API,
+    &create_agent::API,
+    &assistants::API,
+    &agent_sessions::API,
+    &bedrock_agents::API,
+    &bedrock_rerank::API,
+    &mistral_conversations::API,
+    &watsonx::CHAT,
+    &watsonx::GENERATION,
+    &watsonx::EMBEDDINGS,
+    &watsonx::RERANK,
+    &dashscope::INCREMENTAL,
+    &dashscope::CUMULATIVE,
+    &dashscope::VECTORS,
+    &cloudflare::API,
+    &vercel::LANGUAGE,
+    &vercel::EMBEDDING,
+];
+
 /// Stands in until the response shows the API.
 pub static DEFAULT: &Api = &chat::API;
 
@@ -58,6 +106,10 @@ pub struct Api {
     pub operation: Operation,
     /// Knows the API's paths, under any prefix. The path is percent-decoded and has no final slash.
     pub route: fn(&str) -> Option<Route>,
+    /// Adds what the request's headers say.
+    pub request_headers: fn(&mut Route, Headers<'_>),
+    /// Whether a request may be `multipart/form-data`. Its text fields are then read as a JSON object.
+    pub takes_form: bool,
     /// Whether a request to a path that is not `certain` is a call. Its `lists` are empty by then.
     pub fits: fn(Json<'_>) -> bool,
     /// Whether a whole request belongs to this API, where nothing but the body tells.
@@ -67,6 +119,10 @@ pub struct Api {
     pub item: fn(&mut Prompt, &str, Json<'_>),
     /// Reads the rest of the request.
     pub request: fn(&mut Prompt, Json<'_>),
+    /// Reads what is billed by the request, such as the characters that are to be spoken.
+    pub ordered: fn(&mut Meter, Json<'_>),
+    /// Whether a response may be audio or plain text.
+    pub may_answer_raw: bool,
     /// Whether clients send a tool call's id back as they got it.
     pub trust_ids: bool,
     /// Reads the headers of a response that is no error.
@@ -86,6 +142,8 @@ pub struct Route {
     pub stream: Option<bool>,
     /// Where that is not the API's own.
     pub owner: Option<&'static str>,
+    /// The id of a conversation that the server keeps.
+    pub conversation: Option<String>,
 }
 
 impl Api {
@@ -93,11 +151,15 @@ impl Api {
         owner: "openai",
         operation: Operation::Chat,
         route: |_| None,
+        request_headers: |_, _| {},
+        takes_form: false,
         fits: |_| true,
         is_own: |_| false,
         lists: &[],
         item: |prompt, _, item| prompt.input(item),
         request: |_, _| {},
+        ordered: |_, _| {},
+        may_answer_raw: false,
         trust_ids: true,
         headers: |_, _| {},
         answers: |_, _| false,
@@ -126,6 +188,11 @@ impl Route {
         endings.iter().any(|ending| path.ends_with(ending)).then(Self::default)
     }
 
+    /// The same for endings in which `*` stands for any one segment.
+    fn matching(path: &str, endings: &[&str]) -> Option<Self> {
+        endings.iter().any(|ending| ends_in(path, ending)).then(Self::default)
+    }
+
     /// For Google's `.../models/MODEL:method`, if the method is one of these.
     fn google(path: &str, methods: &[&str]) -> Option<Self> {
         let (resource, method) = path.rsplit_once(':').filter(|(_, method)| methods.contains(method))?;
@@ -137,6 +204,7 @@ impl Route {
             model: model.and_then(|(_, model)| text::name(model)),
             stream: Some(method.starts_with("stream")),
             owner: vertex.then_some("gcp.vertex_ai"),
+            ..Self::default()
         })
     }
 
@@ -148,6 +216,7 @@ impl Route {
             model: text::name(model),
             stream: Some(action == streamed),
             owner: Some("aws.bedrock"),
+            ..Self::default()
         })
     }
 }
@@ -157,11 +226,32 @@ pub fn route(path: &str) -> Option<(Option<&'static Api>, Route)> {
     if path.contains("count-tokens") {
         return None;
     }
-    ALL.iter().find_map(|&api| Some((Some(api), (api.route)(path)?))).or_else(|| {
+    ALL.iter().chain(BY_PATH).find_map(|&api| Some((Some(api), (api.route)(path)?))).or_else(|| {
         let route = Route::ending(path, &ANY_BODY)?;
         let route = Route::google(path, &["rawPredict", "streamRawPredict"]).unwrap_or(route);
         Some((None, Route { certain: false, ..route }))
     })
+}
+
+/// For a request that does not fit the first API at its path.
+pub fn sharing_path(path: &str, request: Json<'_>) -> Option<&'static Api> {
+    BY_PATH.iter().copied().find(|api| (api.route)(path).is_some() && (api.fits)(request))
+}
+
+/// Whether a path's last segments are those of `ending`, in which `*` stands for any one.
+pub fn ends_in(path: &str, ending: &str) -> bool {
+    let mut segments = path.rsplit('/');
+    ending.rsplit('/').all(|wanted| segments.next().is_some_and(|segment| wanted == "*" || wanted == segment))
+}
+
+/// The segment that follows `/kind/` in a path.
+pub fn id_after<'a>(path: &'a str, kind: &str) -> Option<&'a str> {
+    path.split('/').skip_while(|&segment| segment != kind).nth(1)
+}
+
+/// The end of an ARN, or of a Google resource such as `projects/p/locations/l/publishers/google/models/NAME`.
+pub fn resource_name(resource: &str) -> Option<String> {
+    text::name(resource.rsplit('/').next()?)
 }
 
 pub fn asked_by(request: Json<'_>) -> Option<&'static Api> {

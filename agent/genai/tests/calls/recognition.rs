@@ -18,10 +18,9 @@ fn what_is_no_call_is_ignored_as_soon_as_that_shows() {
         (unfinished("api.anthropic.com/v1/messages/count_tokens", r#"{"model":"#), 1),
         (unfinished("h/v1/publishers/anthropic/models/count-tokens:rawPredict", r#"{"model":"#), 1),
         (unfinished("h/v1beta/models/m:countTokens", r#"{"contents":"#), 1),
-        (unfinished("h/rooms/1/messages", "PK\x03\x04"), 1),
-        (post("h/rooms/1/messages", json!({"text": "Hi"})), 1),
-        (post("h/api/chat", json!({"messages": []})), 1),
-        (post(RESPONSES, json!({"model": "m", "prompt_cache_options": {"prewarm": true}})), 1),
+        (unfinished("h/rooms/1/messages", "PK\x03\x04").served(), 1),
+        (post("h/rooms/1/messages", json!({"text": "Hi"})).served(), 1),
+        (post("h/api/chat", json!({"messages": []})).served(), 1),
     ];
     for (script, steps) in cases {
         let mut rig = Rig::new(config());

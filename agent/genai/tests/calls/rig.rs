@@ -1,5 +1,7 @@
 //! Exchanges as scripts of events, and a `Genai` to play them to.
 
+#![allow(dead_code, reason = "each of the two test programs uses a part")]
+
 use std::sync::Arc;
 
 use overhear_genai::{Config, Genai, Prices};
@@ -27,6 +29,7 @@ pub enum Step {
     Message(Part, String, Vec<u8>),
     Exception(&'static str),
     Response(u16, Vec<(&'static str, &'static str)>),
+    Trailers(Vec<(&'static str, &'static str)>),
     Lost(Part),
     End(Part),
     Finish(Ending),
@@ -39,6 +42,7 @@ pub struct Script {
     /// Host and path. Empty if they are unknown.
     pub url: String,
     pub protocol: Protocol,
+    pub side: Side,
     pub headers: Vec<(&'static str, &'static str)>,
     pub steps: Vec<Step>,
 }
@@ -57,7 +61,14 @@ pub fn config() -> Config {
 
 pub fn open(method: &'static str, url: &str) -> Script {
     let (method, url) = (Some(method), url.to_owned());
-    Script { method, url, protocol: Protocol::Http1, headers: Vec::new(), steps: Vec::new() }
+    Script {
+        method,
+        url,
+        protocol: Protocol::Http1,
+        side: Side::Client,
+        headers: Vec::new(),
+        steps: Vec::new(),
+    }
 }
 
 pub fn post(url: &str, body: Value) -> Script {
@@ -106,10 +117,37 @@ pub fn tools(call: &Call) -> Vec<String> {
     model(call).tool_calls.iter().map(line).collect()
 }
 
+fn fields(headers: &[(&'static str, &'static str)]) -> Vec<(&'static str, &'static [u8])> {
+    headers.iter().map(|&(name, value)| (name, value.as_bytes())).collect()
+}
+
 impl Script {
     pub fn header(mut self, name: &'static str, value: &'static str) -> Self {
         self.headers.push((name, value));
         self
+    }
+
+    /// As its server sees it.
+    pub fn served(self) -> Self {
+        Self { side: Side::Server, ..self }
+    }
+
+    /// With its bodies in pieces of these sizes, in turn.
+    pub fn split(&self, sizes: &[usize]) -> Self {
+        let mut sizes = sizes.iter().cycle();
+        let mut steps = Vec::new();
+        for step in &self.steps {
+            let Step::Body(part, bytes) = step else {
+                steps.push(step.clone());
+                continue;
+            };
+            let mut rest = &bytes[..];
+            while !rest.is_empty() {
+                let piece = rest.split_off(..rest.len().min(*sizes.next().unwrap())).unwrap();
+                steps.push(Step::Body(*part, piece.to_vec()));
+            }
+        }
+        Self { steps, ..self.clone() }
     }
 
     pub fn then(mut self, steps: impl IntoIterator<Item = Step>) -> Self {
@@ -177,9 +215,9 @@ impl Rig {
         self.exchanges += 1;
         let (id, connection) = (ExchangeId(self.exchanges), self.connection.clone());
         let (authority, path) = script.url.find('/').map(|at| script.url.split_at(at)).unzip();
-        let headers: Vec<_> = script.headers.iter().map(|&(name, value)| (name, value.as_bytes())).collect();
-        let Script { method, protocol, .. } = *script;
-        let (side, headers) = (Side::Client, Headers(&headers));
+        let headers = fields(&script.headers);
+        let Script { method, protocol, side, .. } = *script;
+        let headers = Headers(&headers);
         let request =
             Request { connection: &connection, side, protocol, offset: 0, method, authority, path, headers };
         if self.send(id, HttpEventKind::Request(&request)) == Interest::Ignore {
@@ -202,9 +240,10 @@ impl Rig {
                 Kind::Message { part: Part::Response, name: Some(name), failed: true, data: b"{}" },
             ),
             Step::Response(status, ref headers) => {
-                let headers: Vec<_> = headers.iter().map(|&(name, value)| (name, value.as_bytes())).collect();
+                let headers = fields(headers);
                 self.send(id, Kind::Response(&Response { status: Some(status), headers: Headers(&headers) }))
             }
+            Step::Trailers(ref headers) => self.send(id, Kind::Trailers(Headers(&fields(headers)))),
             Step::Lost(part) => self.send(id, Kind::Lost { part, cause: Incomplete::BytesLost }),
             Step::End(part) => self.send(id, Kind::End(part)),
             Step::Finish(ending) => self.send(id, Kind::Finish(ending)),
@@ -229,6 +268,13 @@ impl Rig {
         }
         assert_eq!((open, self.genai.size()), (vec![], 0));
         calls
+    }
+
+    /// The same, once observation has ended.
+    #[track_caller]
+    pub fn shut_down(&mut self) -> Vec<Call> {
+        self.genai.shutdown(self.now);
+        self.finished()
     }
 
     #[track_caller]
