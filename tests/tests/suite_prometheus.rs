@@ -2,6 +2,7 @@
 
 #![cfg(feature = "suites")]
 
+mod errands;
 mod plan;
 
 use std::fs;
@@ -43,13 +44,15 @@ fn every_query_has_data_and_totals_equal_the_spans() -> Result<()> {
         server.wait_for("ready to receive")?;
 
         let tool = json!([{"name": "search", "arguments": {"q": "x"}}]);
-        let mock = Mock::start(json!([
-            {"when": {"user": "loop", "results_below": 3}, "reply": {"tool_calls": tool}},
-            {"when": {"user": "long"}, "reply": {"finish": "length"}},
-            {"when": {"user": "cached"}, "reply": {"usage": {"input": 900, "output": 9, "cache_read": 512}}},
-            {"when": {"user": "flaky"}, "times": 1, "reply": {"status": 500}},
-            {"when": {"user": "bad"}, "reply": {"status": 400}},
-        ]))?;
+        let faults = [
+            json!({"when": {"user": "loop", "results_below": 3}, "reply": {"tool_calls": tool}}),
+            json!({"when": {"user": "long"}, "reply": {"finish": "length"}}),
+            json!({"when": {"user": "cached"}, "reply": {"usage": {"input": 900, "output": 9, "cache_read": 512}}}),
+            json!({"when": {"user": "flaky"}, "times": 1, "reply": {"status": 500}}),
+            json!({"when": {"user": "bad"}, "reply": {"status": 400}}),
+        ];
+        let mock = Mock::start([faults.to_vec(), errands::rules()].concat().into())?;
+        let site = errands::Site::start()?;
         let mut requests = ["loop", "long", "cached", "flaky", "flaky", "bad", "unpriced"].map(chat);
         requests[0]["body"]["tools"] = json!([{"type": "function", "function": {"name": "search"}}]);
         requests[6]["body"]["model"] = "home-made".into();
@@ -59,7 +62,13 @@ fn every_query_has_data_and_totals_equal_the_spans() -> Result<()> {
         let mut client = Command::new("sh");
         client.args(["-c", r#"curl --silent --json "$0" "$MOCK_URL/v1/chat/completions" && exec "$@""#]);
         wrap(client.arg(streamed.to_string()), &plan.client(&mock));
-        let mut run = Observer::new().args(["--listen=127.0.0.1:9464"]).spawn(&client)?;
+        let mut both = Command::new("sh");
+        let agent = site.agent(&mock)?;
+        both.args(["-c", r#""$0" "$1" "$2" && shift 2 && exec "$@""#])
+            .arg(agent.get_program())
+            .args(agent.get_args());
+        wrap(&mut both, &client);
+        let mut run = Observer::new().args(["--listen=127.0.0.1:9464"]).spawn(&both)?;
         run.wait_for("posted")?;
         // The failed call is held for a retry first.
         let spans = run.wait_for_models(mock.ledger().calls.len() - 1)?;
@@ -73,6 +82,9 @@ fn every_query_has_data_and_totals_equal_the_spans() -> Result<()> {
             (r#"sum(gen_ai_client_token_usage_sum{gen_ai_token_type="output"})"#, output as f64),
             ("sum(overhear_cost_total)", cost),
             ("sum(overhear_runs_looping_total)", 1.0),
+            (r#"sum(overhear_effects_total{gen_ai_tool_name="build"})"#, 301.0),
+            ("sum(overhear_retrieval_documents_count)", 2.0),
+            ("sum(overhear_calls_unread_total)", 1.0),
         ] {
             has_data(&format!("abs({total} - {expected}) < 1e-9"))?;
         }

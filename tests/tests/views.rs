@@ -1,5 +1,7 @@
 //! The terminal view, `show` and `report`, on what real agents did.
 
+mod errands;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -59,6 +61,40 @@ fn each_fault_is_found_and_can_be_explored() -> Result<()> {
     }
     assert!(!seen.stderr.contains("GET /health") && !shown.to_string().contains("GET /health"));
     browse(&report(&seen.file)?, &["explore"])
+}
+
+#[test]
+fn what_tools_did_and_what_is_not_known_can_be_explored() -> Result<()> {
+    let mock = Mock::start(errands::rules().into())?;
+    let site = errands::Site::start()?;
+    let seen = Observer::new().args(["--content", "SPAN_ONLY"]).run(&site.agent(&mock)?)?;
+
+    let summary = seen.stderr.split_whitespace().collect::<Vec<_>>().join(" ");
+    let address = &site.address;
+    for phrase in [
+        "ls in shell failed with exit code 2.",
+        &format!("GET {address} in stock failed with 503."),
+        "retrieval archive on qdrant found no documents.",
+        "2 documents",
+        "301 in all",
+        " in requests (",
+        "tool results 0 B → ",
+        "at least ~",
+        &format!("1 to {address} /v1/sculptures"),
+    ] {
+        assert!(summary.contains(phrase), "{phrase}: {}", seen.stderr);
+    }
+    let text = overhear().arg("show").arg(&seen.file).read()?;
+    assert!(seen.stderr.contains(text.trim_end()), "{}\n{text}", seen.stderr);
+
+    let shown = show_json(&seen.file)?;
+    assert!(![&seen.stderr, &shown.to_string()].iter().any(|output| output.contains("Refunds take")));
+    let spans = list(&shown["traces"][0]["spans"]);
+    let weather = spans.iter().find(|span| span["name"] == "weather").context("no weather")?;
+    assert!(weather["busy_ms"].as_f64() >= Some(1000.0), "{weather}");
+    let parts = spans[0]["time_ms"].as_object().context("no time")?.values().filter_map(Value::as_f64);
+    assert!((parts.sum::<f64>() - spans[0]["duration_ms"].as_f64().context("no duration")?).abs() < 1e-6);
+    browse(&report(&seen.file)?, &["effects"])
 }
 
 #[test]

@@ -35,7 +35,7 @@ const scenarios = {
     assert.match(await text("#matches"), /^1 of \d+ traces$/);
     await rows("waterfall").filter({ hasText: "read_log" }).click();
     assert.match(await text("#details"), /96\.0 kB[^]*Context jump[^]*GET \/health 200/);
-    assert.equal(await page.locator("#steps .step").count(), 4);
+    assert.equal(await page.locator("#steps .step").count(), 6);
 
     await page.fill("#filter", "");
     await page.locator("#run-list").getByRole("button", { name: "In", exact: true }).click();
@@ -60,6 +60,34 @@ const scenarios = {
     assert.notEqual(await background(), light);
     await page.click("#theme");
     assert.equal(await background(), light);
+  },
+
+  /** The report of errands.py. */
+  async effects() {
+    const open = (name) => rows("waterfall").filter({ hasText: name }).first().click();
+    assert.match(await text("#summary"), /and 1 unread[^]*≥~/);
+    assert.match(await text("#details .time"), /requests[^]*%/);
+    assert.match(await text("#details .context"), /tool results[^]*Results by tool\s+weather\s+20\.0 kB/);
+    assert.match(await text("#steps"), /Context by step/);
+
+    await page.locator("#trace-findings .finding", { hasText: "ls in shell" }).click();
+    assert.match(await chosen("waterfall"), /ls[^]*exit 2/);
+    assert.match(await text("#details"), /Exit code\s+2/);
+    await open("build");
+    assert.match(await text("#details"), /301 processes[^]*without a span/);
+    const rowCount = async () => Number(await page.locator("#waterfall").getAttribute("aria-rowcount"));
+    const folded = await rowCount();
+    await page.locator("#waterfall").press("End");
+    await open("293 more processes");
+    assert.ok((await rowCount()) > folded);
+    assert.match(await chosen("waterfall"), /true[^]*exit 0/);
+
+    await page.fill("#filter", "policies");
+    assert.match(await text("#details"), /How long does a refund take/);
+    await open("retrieval policies");
+    assert.match(await text("#details"), /Documents[^]*score 0\.9[^]*<img src=x>Refunds take/);
+    assert.equal(await page.locator("img").count(), 0);
+    assert.equal(await page.locator("#steps .stack.estimated").count(), 2);
   },
 
   /** A run whose model, tool and prompt all hold `shown`. */

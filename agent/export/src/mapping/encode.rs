@@ -147,8 +147,9 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
         }
     }
     span.write(&mut out);
-    // A leaf that is a process names itself.
-    if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.kind == LeafKind::Process) {
+    // A leaf may name another process than the agent's: itself, or the one that failed to connect.
+    if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.kind == LeafKind::Process || leaf.get(PID).is_some())
+    {
         out.put(PID, &span.process.pid);
         out.put(EXECUTABLE, &span.process.executable);
     }

@@ -165,7 +165,8 @@ fn estimate(series: &mut Recorder<'_>, model: &ModelSpan) {
         unstated(usage.output, estimate.output_tokens),
         (TOKEN_TYPE, "output"),
     );
-    series.add(Id::EstimatedCost, dollars(estimate.cost_usd));
+    let has_cost = model.inference.cost.is_some() || model.inference.cost_at_least.is_some();
+    series.add(Id::EstimatedCost, dollars(estimate.cost_usd.filter(|_| !has_cost)));
     let bound = if estimate.lower_bound { "true" } else { "false" };
     series.add_with(Id::Estimated, Some(1.0), (LOWER_BOUND, bound));
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use foldhash::HashMap;
 use overhear_model::content::{Content, Text};
-use overhear_model::leaf::{Leaf, LeafKind};
+use overhear_model::leaf::{Leaf, names};
 use overhear_model::reason::Reason;
 use overhear_model::span::{ModelSpan, RunSpan, Span, SpanContext, SpanKind, ToolSpan};
 use serde::Serialize;
@@ -190,8 +190,8 @@ impl Writer<'_> {
         self.fact("Joined by", span.evidence.map(Reason::name));
         self.list("Linked spans", span.links.iter().map(|link| span_id(link.span)));
         self.fact("Service", Some(&process.service.name));
-        // A leaf that is a process names itself.
-        if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.kind == LeafKind::Process) {
+        // A leaf may name another process than the agent's.
+        if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.get(names::PID).is_some()) {
             self.fact("Executable", process.executable.as_ref());
             self.fact("Process", process.pid);
         }
