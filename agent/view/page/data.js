@@ -40,10 +40,14 @@ function question(call) {
   return at === undefined ? undefined : stored(at);
 }
 
-/** What tells a trace from the others: its question, or else its tools. @param {Trace} trace */
+/** What tells a trace from the others: its question, or else its tools and searches. @param {Trace} trace */
 function subject({ spans }) {
   const part = question(spans.find(isPrompted) ?? spans[0])?.parts.findLast((part) => part.type === "text");
   if (part?.type === "text") return part.content.slice(0, SUBJECT);
-  const tools = new Set(spans.filter((span) => span.kind === "tool").map((span) => span.name));
+  const tools = new Set(
+    spans
+      .filter((span) => span.kind === "tool" || (span.operation === "retrieval" && span.depth > 0))
+      .map((span) => span.name),
+  );
   return [...tools].join(", ").slice(0, SUBJECT);
 }

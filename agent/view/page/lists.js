@@ -31,7 +31,7 @@ class RunList {
           title: "Run",
           width: "minmax(200px, 6fr)",
           key: (trace) => trace.spans[0].name,
-          cell: (trace) => [el("i", `mark ${trace.spans[0].kind}`), ...runName(trace)],
+          cell: (trace) => [el("i", `mark ${colour(trace.spans[0])}`), ...runName(trace)],
         },
         { title: "Service", width: "minmax(90px, 1.5fr)", key: (t) => t.service, cell: (t) => t.service },
         { title: "Findings", width: "minmax(110px, 2fr)", key: (t) => -t.findings.length, cell: badges },

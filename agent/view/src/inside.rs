@@ -11,7 +11,7 @@ use crate::node::Node;
 use crate::trace::Entry;
 
 /// With more effects than this, the rest are folded.
-const SHOWN: usize = 8;
+pub const SHOWN: usize = 8;
 /// Of those, so many at most are shown for their findings, and so many for their length.
 const SHOWN_FOR_A_REASON: usize = 3;
 
@@ -70,11 +70,9 @@ impl Inside {
         Some(Self { effects, kinds, busy })
     }
 
-    /// Which effects to fold. Those that findings point at stay, then the longest, each kind's first, and the earliest.
-    pub fn choose_folded(&self, entries: &[Entry], is_marked: impl Fn(usize) -> bool) -> Vec<usize> {
-        if self.effects.len() <= SHOWN {
-            return Vec::new();
-        }
+    /// The effects that are worth a row, at most `SHOWN`: first those that findings point at, then the longest,
+    /// each kind's first, and the earliest.
+    pub fn foremost(&self, entries: &[Entry], is_marked: impl Fn(usize) -> bool) -> Vec<usize> {
         let all = || self.effects.iter().copied();
         let mut longest = self.effects.clone();
         longest.sort_by_key(|&at| Reverse(entries[at].node.duration()));
@@ -91,7 +89,7 @@ impl Inside {
                 shown.push(at);
             }
         }
-        all().filter(|at| !shown.contains(at)).collect()
+        shown
     }
 }
 

@@ -5,7 +5,7 @@ use overhear_model::span::{Role, TraceId};
 use overhear_model::time::Time;
 
 use crate::findings::Finding;
-use crate::inside::Inside;
+use crate::inside::{Inside, SHOWN};
 use crate::node::{Kind, Node};
 use crate::tally::Tally;
 
@@ -37,8 +37,8 @@ pub struct Entry {
     pub owner: Option<usize>,
     /// The leaves that it owns.
     pub inside: Option<Box<Inside>>,
-    /// It is one of many effects, and views leave it out at first.
-    pub folded: bool,
+    /// How many of its owner's effects deserve a row more, up to `SHOWN`. Zero for a span without an owner.
+    pub rank: usize,
     /// With everything under it. Only for runs and workflows.
     pub tally: Option<Box<Tally>>,
 }
@@ -74,17 +74,21 @@ impl Trace {
         std::iter::successors(child(at + 1), move |entry| child(entry.after)).map(|entry| &entry.node)
     }
 
-    /// Also folds effects, since those that findings point at must stay in sight.
+    /// Also ranks effects, since those that findings point at must stay in sight.
     pub fn set_findings(&mut self, findings: Vec<Finding>) {
         let marked: HashSet<_> = findings.iter().flat_map(|finding| &finding.spans).copied().collect();
-        let insides = self.entries.iter().filter_map(|entry| entry.inside.as_ref());
-        let folded: Vec<_> = insides
-            .flat_map(|inside| inside.choose_folded(&self.entries, |at| marked.contains(&at)))
-            .collect();
-        folded.into_iter().for_each(|at| self.entries[at].folded = true);
+        for at in 0..self.entries.len() {
+            let Some(inside) = &self.entries[at].inside else { continue };
+            for (rank, effect) in
+                inside.foremost(&self.entries, |at| marked.contains(&at)).into_iter().enumerate()
+            {
+                self.entries[effect].rank = rank;
+            }
+        }
+        // A row needs those above it.
         for at in (0..self.entries.len()).rev() {
-            if let Entry { parent: Some(parent), folded: false, .. } = self.entries[at] {
-                self.entries[parent].folded = false;
+            if let Entry { parent: Some(parent), rank, .. } = self.entries[at] {
+                self.entries[parent].rank = rank.min(self.entries[parent].rank);
             }
         }
         self.findings = findings;
@@ -200,16 +204,8 @@ fn arrange(mut nodes: Vec<Node>) -> Vec<Entry> {
                 if entries[parent].node.effect().is_some() { entries[parent].owner } else { Some(parent) }
             });
             let after = entries.len() + 1;
-            entries.push(Entry {
-                node,
-                parent,
-                depth,
-                after,
-                owner,
-                inside: None,
-                folded: false,
-                tally: None,
-            });
+            let rank = if owner.is_some() { SHOWN } else { 0 };
+            entries.push(Entry { node, parent, depth, after, owner, inside: None, rank, tally: None });
         }
     }
     for at in (0..entries.len()).rev() {

@@ -8,7 +8,7 @@ use super::figures::{estimates, figures, known, millis};
 use crate::effect::Effect;
 use crate::format::span_id;
 use crate::growth::{Growth, Results, kinds};
-use crate::inside::KindTotals;
+use crate::inside::{KindTotals, SHOWN};
 use crate::node::{Call, Kind, Node, role_name};
 use crate::page::details::Details;
 use crate::tally::Tally;
@@ -53,7 +53,7 @@ impl Serialize for SpanJson<'_> {
             }
             Kind::Leaf(effect) => {
                 effect_entries(map, node, effect)?;
-                known(map, "folded", entry.folded.then_some(true))?;
+                known(map, "folded", (entry.rank >= SHOWN).then_some(true))?;
             }
             Kind::Workflow => map.serialize_entry("kind", "workflow")?,
         }

@@ -5,6 +5,7 @@ use std::io::{PipeReader, Read};
 use std::os::fd::OwnedFd;
 
 use overhear_model::call::{Inference, Usage};
+use overhear_model::leaf::{Leaf, LeafKind};
 use overhear_model::process::Agent;
 use overhear_model::span::{ModelSpan, Role, SpanContext, SpanId, SpanKind, TraceId};
 
@@ -66,6 +67,30 @@ fn a_long_command_gets_a_short_summary_with_whole_totals() {
     assert!(shown.lines().count() < 130, "{shown}");
     assert!(shown.contains("Total: 6,000 model calls, 60,000 tokens in, 6,000 out"), "{shown}");
     assert!(shown.contains("early failed with overloaded") && shown.contains("model-6000"), "{shown}");
+}
+
+#[test]
+fn a_long_tree_folds_its_effects_before_its_tools() {
+    let (mut terminal, reader) = terminal(Mode::Summary, 256 << 20);
+    let under = |parent, id, kind| Span { parent: Some(SpanId(parent)), root: false, kind, ..run(1, id) };
+    for tool in [10, 20, 30, 40, 50, 60] {
+        for id in tool + 1..tool + 8 {
+            terminal.span(&under(tool, id, SpanKind::Leaf(Box::new(Leaf::new(LeafKind::Process, "sed")))));
+        }
+        terminal.span(&under(1, tool, SpanKind::Tool(Box::default())));
+    }
+    terminal.span(&run(1, 1));
+    let shown = finish(terminal, reader);
+    assert_eq!(["exec sed", "5 more processes"].map(|row| shown.matches(row).count()), [12, 6], "{shown}");
+}
+
+#[test]
+fn an_unread_call_is_named_though_no_call_was_read() {
+    let (mut terminal, reader) = terminal(Mode::Summary, 256 << 20);
+    terminal
+        .span(&Span { kind: SpanKind::Leaf(Box::new(Leaf::new(LeafKind::Unread, "unread"))), ..run(1, 1) });
+    let shown = finish(terminal, reader);
+    assert!(shown.contains("The totals lack 1 call") && !shown.contains("saw no model call"), "{shown}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::{BOLD, DIM, EFFECT, ERROR, Line, MODEL, PLAIN, TOOL, WARNING, figure}
 use crate::effect::noun;
 use crate::findings::Fault;
 use crate::format::{count, counted, dollars, duration};
-use crate::inside::KindTotals;
+use crate::inside::{KindTotals, SHOWN};
 use crate::node::Kind;
 use crate::tally::Tally;
 use crate::trace::{Entry, Trace};
@@ -30,6 +30,8 @@ pub const COST: usize = 4;
 const DEPTH: usize = 10;
 /// A folded tree keeps this many rows at each end, and as many that have findings.
 const FOLD: usize = 10;
+/// A long tree loses effects before it loses calls and tools. Each tool keeps this many.
+const EFFECTS_IN_LONG_TREE: usize = 2;
 /// Findings under a folded tree.
 const FINDINGS: usize = 6;
 /// Runs whose time and context are explained under a folded tree.
@@ -79,8 +81,11 @@ pub struct Bar {
 
 impl Block {
     pub fn new(trace: &Trace, fold: Fold) -> Self {
-        let items = outline(trace, fold == Fold::Nothing);
         let is_brief = fold == Fold::LongTrees;
+        let mut items = outline(trace, if fold == Fold::Nothing { usize::MAX } else { SHOWN });
+        if is_brief && items.len() > 3 * FOLD {
+            items = outline(trace, EFFECTS_IN_LONG_TREE);
+        }
         let findings =
             &trace.findings[..trace.findings.len().min(if is_brief { FINDINGS } else { usize::MAX })];
         let mut marks = HashMap::<usize, Vec<String>>::new();

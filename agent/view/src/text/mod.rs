@@ -29,6 +29,9 @@ pub const EFFECT: Style = AnsiColor::Cyan.on_default();
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const ERROR: Style = AnsiColor::Red.on_default();
 
+/// Between the items of a list.
+const SEPARATOR: &str = ", ";
+
 /// How text is drawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Look {
@@ -90,6 +93,18 @@ impl Line {
         }
         self.pieces.truncate(kept);
         self
+    }
+
+    /// Cuts a list to `width` columns by leaving out whole items, as long as one is left.
+    pub fn cut_list(mut self, width: usize) -> Self {
+        let mut is_cut = false;
+        while self.width() + usize::from(is_cut) > width
+            && let Some(last) = self.pieces.iter().rposition(|(_, text)| text == SEPARATOR)
+        {
+            self.pieces.truncate(last);
+            is_cut = true;
+        }
+        if is_cut && self.width() < width { self.and(DIM, "…") } else { self.cut(width) }
     }
 
     /// Makes it exactly `width` wide, with the text on the left.

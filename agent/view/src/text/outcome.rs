@@ -4,7 +4,7 @@ use anstyle::Style;
 use overhear_model::leaf::LeafKind;
 use overhear_model::span::{Role, RunEnd};
 
-use super::{DIM, ERROR, Line, WARNING};
+use super::{DIM, ERROR, Line, SEPARATOR, WARNING};
 use crate::effect::Effect;
 use crate::format::{bytes, counted, duration};
 use crate::node::{Kind, Node, role_name};
@@ -46,7 +46,7 @@ pub fn outcome(node: &Node) -> Line {
 }
 
 pub fn join(words: impl IntoIterator<Item = (Style, String)>) -> Line {
-    let separators = std::iter::once("").chain(std::iter::repeat(", "));
+    let separators = std::iter::once("").chain(std::iter::repeat(SEPARATOR));
     separators
         .zip(words)
         .fold(Line::default(), |line, (gap, (style, word))| line.and(DIM, gap).and(style, &word))

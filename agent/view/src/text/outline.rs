@@ -19,9 +19,9 @@ pub enum Subject {
     More { totals: KindTotals, rowless: u64, spans: u64 },
 }
 
-/// With `unfolded`, only the effects that have no span are summed up.
-pub fn outline(trace: &Trace, unfolded: bool) -> Vec<Item> {
-    let is_hidden = |at: usize| trace.entries[at].folded && !unfolded;
+/// Each tool gets rows for so many `effects`, and the rest are summed up.
+pub fn outline(trace: &Trace, effects: usize) -> Vec<Item> {
+    let is_hidden = |at: usize| trace.entries[at].rank >= effects;
     let mut items = Vec::new();
     // The rows that close a tool, and wait for its last child.
     let mut closing: Vec<Item> = Vec::new();

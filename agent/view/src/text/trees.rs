@@ -179,7 +179,7 @@ impl Widths {
             };
             line = line.and(row.style, &cell);
         }
-        if self.outcome > 0 { line.and(PLAIN, gap).join(row.outcome.cut(self.outcome)) } else { line }
+        if self.outcome > 0 { line.and(PLAIN, gap).join(row.outcome.cut_list(self.outcome)) } else { line }
     }
 }
 
