@@ -94,6 +94,7 @@ impl Names {
         model.failed_attempts.iter_mut().for_each(|attempt| self.fields(attempt));
         let inference = &mut model.inference;
         self.name(&mut inference.provider);
+        inference.terms.texts_mut().for_each(|text| self.name(text));
         inference.details.iter_mut().for_each(|(_, detail)| self.name(detail));
         inference.tool_calls.iter_mut().for_each(|call| self.fields(call));
         inference.content.iter_mut().for_each(|content| self.in_content(content));

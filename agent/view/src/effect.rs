@@ -6,7 +6,6 @@ use overhear_model::leaf::{Leaf, LeafKind, Value, names};
 
 use crate::node::clip;
 
-const PARENT_PID: &str = "process.parent_pid";
 const MEMORY_RECORDS: &str = "gen_ai.memory.record.count";
 
 #[derive(Clone, Debug)]
@@ -64,7 +63,7 @@ impl Effect {
             kind: leaf.kind,
             target,
             unfinished: leaf.get(names::UNFINISHED) == Some(&Value::Flag(true)),
-            parent_pid: count(PARENT_PID),
+            parent_pid: count(names::PARENT_PID),
             exit_code: count(names::EXIT_CODE),
             cpu_time: seconds(names::CPU_TIME),
             peak_memory: count(names::PEAK_MEMORY),

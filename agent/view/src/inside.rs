@@ -51,15 +51,16 @@ impl Inside {
             let spans = own().count() as u64;
             let covered = union(own().map(|node| node.within(owner)));
             let stated = stated.iter().find(|totals| totals.kind == kind);
-            let count = stated.map_or(spans, |totals| totals.count.max(totals.omitted.saturating_add(spans)));
+            let omitted = stated.map_or(0, |totals| totals.omitted);
+            let count = stated.map_or(0, |totals| totals.count).max(omitted.saturating_add(spans));
             let failed = own().filter(|node| node.error.is_some()).count() as u64;
             // Spans say it exactly, unless some are missing.
-            let busy = stated.filter(|_| count > spans).map_or(covered, |totals| totals.busy.max(covered));
+            let busy = stated.filter(|_| omitted > 0).map_or(covered, |totals| totals.busy.max(covered));
             (count > 0).then(|| KindTotals {
                 kind,
                 count,
                 failed: stated.map_or(failed, |totals| totals.failed.max(failed)),
-                omitted: count - spans,
+                omitted,
                 busy,
                 busy_without_span: busy - covered,
             })

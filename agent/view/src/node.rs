@@ -9,6 +9,7 @@ use overhear_model::hash::Hash;
 use overhear_model::http::Incomplete;
 use overhear_model::leaf::EffectTotals;
 use overhear_model::memory::{HeapSize, allocation};
+use overhear_model::money::Seller;
 use overhear_model::span::{Billing, ModelSpan, Role, RunEnd, Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
@@ -54,6 +55,8 @@ pub struct Call {
     pub cost: Option<f64>,
     /// In place of `cost`.
     pub cost_at_least: Option<f64>,
+    /// Its server runs the model itself, so no list price applies.
+    pub self_hosted: bool,
     pub estimate: Option<Estimate>,
     pub request_bytes: Option<RequestBytes>,
     pub billing: Billing,
@@ -256,6 +259,7 @@ impl Call {
             usage: if counts { inference.usage } else { Usage::default() },
             cost: usd(&inference.cost),
             cost_at_least: usd(&inference.cost_at_least).filter(|_| inference.cost.is_none()),
+            self_hosted: inference.terms.seller == Seller::Local,
             estimate: estimate.map(|it| Estimate { cost_usd: it.cost_usd.filter(sane), ..it }),
             request_bytes: inference.request_bytes,
             billing: model.billing(failed),

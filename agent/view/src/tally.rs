@@ -18,6 +18,10 @@ pub struct Tally {
     pub unmetered_calls: u64,
     /// Calls with usage but no whole price.
     pub unpriced_calls: u64,
+    /// Calls with usage or an estimate, but no cost at all, which a newer price table may supply.
+    pub unlisted_calls: u64,
+    /// The same, for servers that run their models themselves.
+    pub self_hosted_calls: u64,
     /// Calls whose cost is a lower bound.
     pub partly_priced_calls: u64,
     pub estimated_calls: u64,
@@ -93,8 +97,13 @@ impl Tally {
             None => Sum::term(call.cost, call.billing != Billing::Refused),
         };
         let estimate = call.estimate.unwrap_or_default();
+        let cost = Figure::term(cost, estimate.cost_usd, estimate.lower_bound);
+        let has_tokens = call.billing == Billing::Unpriced || call.estimate.is_some();
+        let lacks_price = has_tokens && cost.best.value.is_none();
         Self {
             calls: 1,
+            unlisted_calls: (lacks_price && !call.self_hosted).into(),
+            self_hosted_calls: (lacks_price && call.self_hosted).into(),
             retries: call.retries,
             incomplete_calls: call.incomplete.is_some().into(),
             unmetered_calls: is_unmetered.into(),
@@ -105,7 +114,7 @@ impl Tally {
             input: Figure::term(input, estimate.input_tokens, estimate.lower_bound),
             output: Figure::term(output, estimate.output_tokens, estimate.lower_bound),
             cache_read: call.usage.cache_read,
-            cost: Figure::term(cost, estimate.cost_usd, estimate.lower_bound),
+            cost,
             ..Self::default()
         }
     }
@@ -125,6 +134,8 @@ impl Tally {
         self.incomplete_calls += other.incomplete_calls;
         self.unmetered_calls += other.unmetered_calls;
         self.unpriced_calls += other.unpriced_calls;
+        self.unlisted_calls += other.unlisted_calls;
+        self.self_hosted_calls += other.self_hosted_calls;
         self.partly_priced_calls += other.partly_priced_calls;
         self.estimated_calls += other.estimated_calls;
         self.partly_estimated_calls += other.partly_estimated_calls;

@@ -10,7 +10,6 @@ use opentelemetry_sdk::logs::{SdkLogRecord, SdkLoggerProvider};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 use overhear_model::call::Operation;
 use overhear_model::http::Side;
-use overhear_model::leaf::LeafKind;
 use overhear_model::process::Service;
 use overhear_model::span::{ModelSpan, Span, SpanContext, SpanKind};
 use overhear_model::time::Time;
@@ -147,9 +146,7 @@ fn attributes(span: &Span, dialect: Dialect) -> Attributes {
         }
     }
     span.write(&mut out);
-    // A leaf may name another process than the agent's: itself, or the one that failed to connect.
-    if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf.kind == LeafKind::Process || leaf.get(PID).is_some())
-    {
+    if !matches!(&span.kind, SpanKind::Leaf(leaf) if leaf::names_its_process(leaf.kind)) {
         out.put(PID, &span.process.pid);
         out.put(EXECUTABLE, &span.process.executable);
     }

@@ -35,6 +35,11 @@ impl ContentNames {
     }
 }
 
+/// Whether a leaf's process may be another than its span's: the one that was started, or that failed to connect.
+pub fn names_its_process(kind: LeafKind) -> bool {
+    matches!(kind, LeafKind::Process | LeafKind::Connection)
+}
+
 pub fn write(leaf: &Leaf, dialect: Dialect, out: &mut Attributes) {
     out.whole(LEAF_KIND, leaf.kind.as_str());
     for (name, value) in leaf.attributes.iter().take(MAX_LIST) {
@@ -54,7 +59,7 @@ pub fn attributes(record: &Record<'_>, kind: LeafKind, span: &Span) -> Vec<(Stri
     let is_ours = record.pairs().any(|(name, _)| name == LEAF_KIND);
     let is_own = |name: &str| match name {
         _ if !is_ours => FOREIGN.contains(&name),
-        PID | EXECUTABLE => kind == LeafKind::Process,
+        PID | EXECUTABLE => names_its_process(kind),
         LEAF_KIND | CUT => false,
         _ if name == content.query || name == content.documents => false,
         _ => !span.has(name) && !name.starts_with(REFERENCE) && !openinference::is_added_to_leaves(name),

@@ -90,6 +90,9 @@ fn every_kind() -> Vec<Span> {
     process.set(names::PID, Some(42_u64));
     process.set(names::EXIT_CODE, Some(2_u64));
     process.set(names::CPU_TIME, Some(1.0));
+    let mut connection = Leaf::new(LeafKind::Connection, "connect");
+    connection.set(names::EXECUTABLE, Some("python3"));
+    connection.set(names::PID, Some(42_u64));
     let mut memory = Leaf::new(LeafKind::Memory, "search_memory");
     memory.stands_alone = true;
     memory.content = found(&["SECRET likes tea"]);
@@ -97,7 +100,7 @@ fn every_kind() -> Vec<Span> {
     let leaves = [
         Span { error: Some("2".into()), ..leaf(3, process) },
         leaf(4, Leaf::new(LeafKind::Request, "GET")),
-        leaf(5, Leaf::new(LeafKind::Connection, "connect")),
+        leaf(5, connection),
         leaf(6, Leaf::new(LeafKind::Query, "SELECT")),
         search(7, &["SECRET five days", "SECRET no"]),
         leaf(8, memory),

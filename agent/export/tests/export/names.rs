@@ -13,7 +13,7 @@ use crate::fixtures::*;
 /// Attributes whose text overhear chooses or computes. All others hold observed text.
 const OWN: &str =
     "gen_ai.operation.name gen_ai.output.type gen_ai.tool.type mcp.method.name network.transport
-    overhear.role overhear.incomplete overhear.run.end overhear.cost.price_table";
+    overhear.role overhear.incomplete overhear.run.end overhear.cost.price_table overhear.cost.source";
 
 fn redacted(patterns: &[&str], key: u8, mut span: Span) -> Span {
     let settings = Settings { redact: patterns.iter().map(|&it| it.into()).collect(), ..Settings::default() };
@@ -55,6 +55,13 @@ fn a_pattern_reaches_every_attribute_that_holds_observed_text() {
     assert!(keys.contains("gen_ai.operation.name"));
     keys.retain(|key| !key.ends_with(".hash") && !OWN.split_whitespace().any(|own| own == key));
     assert!(keys.is_empty(), "`Names` must redact {keys:?}, unless they belong in OWN");
+}
+
+#[test]
+fn the_terms_of_a_bill_are_redacted() {
+    let mut call =
+        redacted(&[], 0, call_with(1, |model| model.inference.terms.tier = Some("a@example.com".into())));
+    assert_eq!(model(&mut call).inference.terms.tier.as_deref(), Some("[REDACTED:email]"));
 }
 
 #[test]

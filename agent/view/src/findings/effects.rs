@@ -106,7 +106,8 @@ fn failures<'a>(trace: &'a Trace, owner: &Node, inside: &Inside) -> Vec<Placed<'
     }
     let was_retried = |it: &Placed<'a>| {
         let identity = (it.effect.kind != LeafKind::Connection).then(|| it.identity());
-        last_successes.get(&identity).is_some_and(|&start| start >= it.node.end)
+        // Another shell may run any other command.
+        !it.is_launcher() && last_successes.get(&identity).is_some_and(|&start| start >= it.node.end)
     };
     // Failures keep their spans where successes lose them, so the retry may be among those left out.
     let may_have_been_retried = |it: &Placed<'_>| {

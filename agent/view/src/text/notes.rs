@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use overhear_model::health::{Counter, Health};
-use overhear_model::money::TABLE_DATE;
+use overhear_model::money::{TABLE_DATE, TABLE_URL};
 
 use super::{Line, Look, WARNING};
 use crate::digest::{Digest, OTHERS};
@@ -17,7 +17,6 @@ const NAMED_MODELS: usize = 8;
 pub fn of_calls(digest: &Digest) -> Vec<String> {
     let (_, total) = digest.total();
     let calls = |number| counted(number, "call");
-    let priceless = |tally: &Tally| tally.unpriced_calls.saturating_sub(tally.partly_priced_calls);
     let notes = [
         (total.unmetered_calls > 0).then(|| {
             format!(
@@ -36,11 +35,14 @@ pub fn of_calls(digest: &Digest) -> Vec<String> {
             }
             note
         }),
-        calls_to(digest, priceless).map(|calls| {
+        calls_to(digest, |tally| tally.unlisted_calls).map(|calls| {
             format!(
                 "No price is known for {calls}. The built-in prices are those of {TABLE_DATE}. --prices FILE loads \
-                 a newer data.json of genai-prices, or your own prices."
+                 your own, or genai-prices' newest from {TABLE_URL}"
             )
+        }),
+        calls_to(digest, |tally| tally.self_hosted_calls).map(|calls| {
+            format!("No price is known for {calls}, whose server runs the model itself. --prices FILE adds your own.")
         }),
         calls_to(digest, |tally| tally.partly_priced_calls)
             .map(|calls| format!("The cost of {calls} is a lower bound: something that is billed has no known rate.")),

@@ -170,9 +170,11 @@ fn a_failure_is_named_once_by_its_command() {
     assert_eq!(unfinished, ls);
     let side_by_side = inside(|tool| {
         let both = [process(tool, 10, 18, "sleep", 0), process(tool, 11, 12, "ls", 2)];
-        both.map(|span| span.leaf(|leaf| leaf.set("process.parent_pid", Some(7_u64)))).into()
+        both.map(|span| span.leaf(|leaf| leaf.set(names::PARENT_PID, Some(7_u64)))).into()
     });
     assert_eq!(side_by_side, ls);
+    let two_shells = inside(|tool| vec![process(tool, 10, 11, "bash", 3), process(tool, 12, 13, "bash", 0)]);
+    assert_eq!(two_shells, ["bash in shell failed with exit code 3."]);
     assert_eq!(
         inside(|tool| vec![process(tool, 10, 11, "grep", 2)]),
         ["grep in shell failed with exit code 2."]

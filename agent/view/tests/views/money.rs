@@ -3,7 +3,7 @@
 use overhear_model::call::{Cost, Usage};
 use overhear_model::estimate::{Estimate, RequestBytes};
 use overhear_model::leaf::{EffectTotals, LeafKind, names};
-use overhear_model::money::TABLE_DATE;
+use overhear_model::money::{Seller, TABLE_DATE};
 use overhear_model::span::{Span, SpanKind};
 use serde_json::json;
 
@@ -89,6 +89,9 @@ fn a_cost_in_part_is_a_lower_bound_and_unpriced_models_are_named() {
         "1 call to audio is a lower bound",
     ];
     phrases.iter().for_each(|phrase| assert!(shown.contains(phrase), "{phrase}: {shown}"));
+
+    let shown = prose(&[unpriced("llama").model(|model| model.inference.terms.seller = Seller::Local)]);
+    assert!(shown.contains("1 call to llama, whose server runs") && !shown.contains(TABLE_DATE), "{shown}");
 }
 
 #[test]
