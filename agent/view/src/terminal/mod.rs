@@ -25,7 +25,7 @@ use crate::text::{BOLD, DIM, Line, Look, MODEL, PLAIN, TOOL, notes, totals};
 use crate::trace::Trace;
 
 /// Lines of trees that a summary aims at.
-const SUMMARY_LINES: usize = 70;
+const SUMMARY_LINES: usize = 90;
 /// Rows in each table of totals.
 const TABLE_ROWS: usize = 10;
 /// Open calls and tools that are listed.

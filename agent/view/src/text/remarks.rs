@@ -31,7 +31,8 @@ pub fn remarks(trace: &Trace, limit: usize) -> Vec<Remark> {
             String::new()
         };
         remarks.extend(TimeSplit::of(trace, at).and_then(time).map(|text| (format!("Time{which}"), text)));
-        remarks.extend(Growth::of(trace, at).map(|growth| (format!("Context{which}"), context(&growth))));
+        let growth = Growth::of(trace, at).filter(|growth| growth.first != growth.largest);
+        remarks.extend(growth.map(|growth| (format!("Context{which}"), context(&growth))));
     }
     remarks
 }
