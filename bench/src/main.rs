@@ -1,12 +1,14 @@
 //! Measures overhear beside its peers, and prints Markdown tables. docs/performance.md explains the method.
 
 mod agentsight;
+mod build;
 mod calls;
 mod client;
 mod files;
 mod host;
 mod rig;
 mod scale;
+mod server;
 mod table;
 mod usage;
 mod workload;
@@ -37,6 +39,7 @@ impl Args {
 fn main() -> Result<()> {
     let args = Args::parse();
     let clients = calls::install(&args)?;
+    let redis = server::install(&args)?;
     let load =
         || fs::read_to_string("/proc/loadavg").map(|text| text[..text.find(' ').unwrap_or(0)].to_owned());
     let before = load()?;
@@ -44,9 +47,11 @@ fn main() -> Result<()> {
         let right = calls::measure(&args, &clients)? & scale::measure(&args)?;
         files::measure(&args)?;
         host::measure(&args)?;
-        Ok(right)
+        let is_counted = build::measure(&args)?;
+        let is_silent = redis.map_or(Ok(true), |redis| server::measure(&args, &redis))?;
+        Ok(right && is_counted && is_silent)
     })?;
     println!("\nThe load average was {before} at the start and {} at the end.", load()?);
-    ensure!(right, "overhear did not capture every call right");
+    ensure!(right, "overhear did not capture every call and effect right");
     Ok(())
 }

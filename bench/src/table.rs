@@ -15,6 +15,13 @@ impl Samples {
         self.quantile(0.5)
     }
 
+    /// The median, and the range that holds the true median 95 times in 100, whatever the distribution.
+    pub fn median_with_interval(&self) -> String {
+        let margin = (0.98 / (self.0.len() as f64).sqrt()).min(0.5);
+        let [low, median, high] = [0.5 - margin, 0.5, 0.5 + margin].map(|share| self.quantile(share));
+        format!("{median:.2} ({low:.2} to {high:.2})")
+    }
+
     fn quantile(&self, share: f64) -> f64 {
         let position = share * self.0.len().saturating_sub(1) as f64;
         let at = |index: f64| self.0.get(index as usize).copied().unwrap_or(f64::NAN);
@@ -47,4 +54,11 @@ fn samples_show_their_quartiles() {
     let mut samples = Samples::default();
     [40.0, 10.0, 30.0, 20.0].into_iter().for_each(|value| samples.push(value));
     assert_eq!(samples.to_string(), "25.0 [17.5, 32.5]");
+}
+
+#[test]
+fn the_median_of_a_hundred_samples_lies_within_ten_ranks() {
+    let mut samples = Samples::default();
+    (1..=100).for_each(|value| samples.push(value.into()));
+    assert_eq!(samples.median_with_interval(), "50.50 (40.80 to 60.20)");
 }

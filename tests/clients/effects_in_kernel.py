@@ -100,10 +100,7 @@ def end_sleeper(pid: str) -> None:
 
 def measure(way: str) -> dict[str, int]:
     """Runs a child that ends in this way, and returns what wait4 says of it."""
-    if way == "small":
-        pid = fork(lambda: os.execvp("false", ["false"]))
-    else:
-        pid = fork(lambda: end(way))
+    pid = fork(lambda: end(way))
     _, _, usage = os.wait4(pid, 0)
     return {"pid": pid, "cpu_us": round((usage.ru_utime + usage.ru_stime) * 1e6), "peak_kib": usage.ru_maxrss}
 
@@ -134,6 +131,8 @@ def end(way: str) -> None:
         for _ in range(50):
             start(lambda: time.sleep(600))
         os._exit(5)
+    elif way == "small":
+        os.execvp("false", ["false"])
     elif way == "large":
         # It is freed before the exit.
         len(b"x" * (64 << 20))
@@ -198,7 +197,13 @@ def retry() -> int:
 
 
 def connect(name: str, transport: str) -> None:
-    """Connects to a thread that answers each line. The first line starts with `name`."""
+    """Connects to a child that answers each line. The first line starts with `name`."""
+    # What the client sends and then gets before its handshake. MySQL's server speaks first.
+    request, reply = {"postgresql": (bytes(8), b"S"), "mysql": (bytes(36), bytes(80))}.get(transport, (b"", b""))
+
+    def exchange(sender: socket.socket, receiver: socket.socket, message: bytes) -> None:
+        sender.sendall(message)
+        assert not message or receiver.recv(len(message)) == message
 
     def wrap(end: socket.socket, protocol: ssl._SSLMethod) -> socket.socket:
         if transport == "plain":
@@ -218,7 +223,12 @@ def connect(name: str, transport: str) -> None:
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         client = socket.create_connection(server.getsockname())
-        threading.Thread(target=answer, args=[server.accept()[0]], daemon=True).start()
+        accepted, _ = server.accept()
+    preamble = [(client, accepted, request), (accepted, client, reply)]
+    for step in reversed(preamble) if transport == "mysql" else preamble:
+        exchange(*step)
+    fork(lambda: answer(accepted))
+    accepted.close()
     connections[name] = wrap(client, ssl.PROTOCOL_TLS_CLIENT)
     ask(name, f"{name} / greeting")
 

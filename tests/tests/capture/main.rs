@@ -6,6 +6,7 @@ mod habits;
 mod hold;
 mod openssl;
 mod scope;
+mod unread;
 
 use std::process::Command;
 

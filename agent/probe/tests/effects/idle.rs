@@ -30,6 +30,17 @@ pub fn a_query_right_after_the_first_call_is_copied() -> Result<()> {
     Ok(())
 }
 
+pub fn tls_that_begins_after_plain_bytes_is_read_from_its_first_write() -> Result<()> {
+    let mut rig = Rig::start()?;
+    // Only a process's first handshake brings its probes.
+    for (worker, transport) in ["postgresql", "mysql"].into_iter().enumerate() {
+        rig.call("start_worker")?;
+        rig.call(&format!("tell {worker} connect db {transport}"))?;
+        assert_eq!(sent(&rig.read()?).last(), Some(&"db / greeting\n"), "{transport}");
+    }
+    Ok(())
+}
+
 pub fn a_call_wakes_older_descendants_and_no_one_else() -> Result<()> {
     let mut rig = Rig::start()?;
     for line in ["start_worker", "start_worker", "tell 0 start_worker"] {

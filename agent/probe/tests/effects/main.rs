@@ -41,6 +41,7 @@ const CASES: &[Case] = cases![
     connections::failures_have_their_address_cause_and_times,
     connections::a_program_that_gets_through_at_another_address_has_not_failed,
     idle::a_query_right_after_the_first_call_is_copied,
+    idle::tls_that_begins_after_plain_bytes_is_read_from_its_first_write,
     idle::a_call_wakes_older_descendants_and_no_one_else,
     idle::a_process_that_only_posts_is_copied_within_bounds,
     idle::skipped_bytes_leave_no_hole_and_still_give_their_time,
