@@ -10,6 +10,7 @@ use overhear_estimate::{Counter, Family, Input, Prefixes};
 use overhear_model::call::{Call, Inference, Operation, Usage};
 use overhear_model::estimate::Estimate;
 use overhear_model::memory::Budget;
+use overhear_model::money::Seller;
 
 use self::habits::Habits;
 use self::uncounted::Prompted;
@@ -83,7 +84,7 @@ impl Estimator {
         if request.finishes_later || !was_worked_on(call, reply) {
             return None;
         }
-        let family = family(inference, reply);
+        let family = family(inference);
         let stated = inference.usage;
         let is_cut = call.error.is_some() || call.incomplete.is_some() || reply.gap || reply.flaw.is_some();
         self.counter.refill(call.end);
@@ -143,12 +144,12 @@ fn was_worked_on(call: &Call, reply: &Reply) -> bool {
     reply.has_output() || is_accepted && matches!(call.error.as_deref(), None | Some("cancelled"))
 }
 
-fn family(inference: &Inference, reply: &Reply) -> Family {
+fn family(inference: &Inference) -> Family {
     // A server of open models takes any name as an alias.
-    if reply.meter.local {
+    if inference.terms.seller == Seller::Local {
         return Family::Foreign;
     }
-    let name = reply.model.as_deref().or(inference.request_model.as_deref());
+    let name = inference.response_model.as_deref().or(inference.request_model.as_deref());
     match (name.map_or(Family::Foreign, Family::of), inference.operation) {
         (family, Operation::Chat) | (family @ Family::Plain, _) => family,
         _ => Family::Foreign,
