@@ -72,7 +72,7 @@ impl Spans {
     }
 
     pub fn runs(&self) -> Vec<&Span> {
-        self.iter().filter(|span| span.is("invoke_agent")).collect()
+        self.iter().filter(|span| span.is("invoke_agent") && span.kind == 1).collect()
     }
 
     /// The only span of this name.

@@ -1,11 +1,11 @@
 //! Joins the stages from chunks to outputs, for every command that observes.
 
+use std::env;
 use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
@@ -26,6 +26,7 @@ use overhear_stores::Stores;
 use overhear_view::{Mode, Terminal};
 use overhear_wire::Wire;
 
+use crate::commands::show::read_prices;
 use crate::confinement::{self, Confinement};
 use crate::flags::{LimitFlags, RunFlags};
 use crate::helper::{Helper, Inherited};
@@ -128,7 +129,7 @@ impl Pipeline {
         let Purpose { mode, one_trace, user, inherited, packet_socket } = purpose;
         confinement::drop_privileges()?;
         let (limits, health) = (Limits::from(settings.limits), Arc::<Health>::default());
-        let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), prices)?;
+        let prices = settings.prices.as_deref().map_or_else(|| Ok(Prices::bundled()), read_prices)?;
         let home = user.map(|user| user.dir).or_else(env::home_dir);
         let key = key::load(settings.hash_key.as_deref(), home.as_deref())?;
         let names = Names::new(&settings.export, key)?;
@@ -175,6 +176,7 @@ impl Pipeline {
     ///
     /// The error says what did not reach an output.
     pub fn finish(mut self) -> Result<()> {
+        self.naming.readers.genai.shutdown(self.now);
         self.forward();
         self.runs.shutdown(self.now);
         self.forward();
@@ -238,6 +240,7 @@ impl ChunkSink for Pipeline {
         }
         self.last_tick = now;
         self.wire.tick(now, &mut self.naming);
+        self.naming.readers.genai.tick(now);
         self.forward();
         self.runs.tick(now);
         self.forward();
@@ -263,11 +266,6 @@ impl ChunkSink for Pipeline {
         self.wall_times.step(step);
         self.naming.readers.genai.set_clock_shift(step.shift);
     }
-}
-
-fn prices(path: &Path) -> Result<Prices> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Prices::with_overrides(&text).with_context(|| path.display().to_string())
 }
 
 fn provider(text: &str) -> Result<(String, String), &'static str> {

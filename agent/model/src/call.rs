@@ -141,6 +141,8 @@ pub struct Inference {
     pub tool_calls: Vec<ToolCall>,
     /// Only an id that is on the wire.
     pub conversation_id: Option<String>,
+    /// Of an agent that its provider runs.
+    pub agent_id: Option<String>,
     pub embedding_dimensions: Option<u64>,
     pub prompt_hash: Option<Hash>,
     pub system_hash: Option<Hash>,

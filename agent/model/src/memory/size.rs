@@ -117,7 +117,7 @@ heap_size! {
     Call { server, error, clues, kind }
     Inference {
         provider, request_model, parameters, response_id, response_model, finish_reasons, tool_calls,
-        conversation_id, terms, details, content,
+        conversation_id, agent_id, terms, details, content,
     }
     Parameters { encoding_formats }
     ToolCall { id, name, argument_texts, arguments, description }

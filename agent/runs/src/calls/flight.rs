@@ -7,10 +7,10 @@ use overhear_model::hash::Hash;
 use overhear_model::http::{Incomplete, Side};
 use overhear_model::link::Evidence;
 use overhear_model::memory::{Budget, Charge, HeapSize, allocation, hash_entry};
+use overhear_model::money::Bill;
 use overhear_model::span::{Attempt, ModelSpan, Role, Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
-use super::bill::Bill;
 use crate::index::Key;
 use crate::output::Origin;
 use crate::pairing::Message;
@@ -130,8 +130,7 @@ impl Flight {
 
     /// The figures from nearest to the provider, if they are final.
     pub fn bill(&self) -> Option<Box<Bill>> {
-        let own = self.call.inference().filter(|own| own.usage.input.is_some() && !own.usage_missing);
-        self.below.billed.clone().or_else(|| own.map(|own| Box::new(Bill::of(own))))
+        self.below.billed.clone().or_else(|| self.call.inference()?.bill().map(Box::new))
     }
 
     /// Counts its memory against `budget`, and no longer against any other.
@@ -188,7 +187,7 @@ impl Flight {
         let Call { connection, end, server, status, error, incomplete, clues, kind, .. } = *self.call;
         let CallKind::Model(mut inference) = kind else { return };
         if let Some(bill) = below.billed {
-            bill.enter(&mut inference);
+            inference.adopt(*bill);
         }
         let (inference, failed_attempts) = (*inference, self.failed_attempts);
         let model =

@@ -1,6 +1,5 @@
 //! Model calls in flight. Turns attempts, and the several views of one call, into spans that count once.
 
-mod bill;
 mod flight;
 mod forwarding;
 mod retry;

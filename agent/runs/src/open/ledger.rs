@@ -200,9 +200,12 @@ impl HeapSize for Ledger {
 fn totals(model: &ModelSpan, failed: bool) -> Option<Totals> {
     let inference = &model.inference;
     let none_if_unbilled = |count: Option<u64>, is_billed: bool| count.or((!is_billed).then_some(0));
+    let operation = inference.operation;
+    let has_input =
+        operation.counts_input_tokens() || inference.usage_missing && operation != Operation::Rerank;
     (model.billing(failed) != Billing::Refused).then(|| Totals {
-        input_tokens: none_if_unbilled(inference.usage.input, inference.operation != Operation::Rerank),
-        output_tokens: none_if_unbilled(inference.usage.output, inference.operation.generates()),
+        input_tokens: none_if_unbilled(inference.usage.input, has_input),
+        output_tokens: none_if_unbilled(inference.usage.output, operation.generates()),
         cost_usd: inference.cost.as_ref().map(|cost| cost.usd),
     })
 }
