@@ -35,12 +35,17 @@ tests:
   - interval: 5m
     input_series:
       - {series: 'overhear_cost_total{service_name="spiking"}', values: 0+0.1x300 31+1x12}
+      - {series: 'overhear_cost_total{service_name="mixed"}', values: 0+0x300 0+0.2x12}
+      - {series: 'overhear_cost_at_least_total{service_name="mixed"}', values: 0+0x300 0+0.25x12}
+      - {series: 'overhear_estimate_cost_total{service_name="mixed"}', values: 0+0x300 0+0.25x12}
       - {series: 'overhear_cost_total{service_name="steady"}', values: 0+2x313}
       - {series: 'overhear_cost_total{service_name="cheap"}', values: 0+0x300 0+0.1x12}
     alert_rule_test:
       - eval_time: 26h
         alertname: OverhearCostSpike
         exp_alerts:
+          - exp_labels: {severity: warning, service_name: mixed}
+            exp_annotations: {summary: "mixed spent over $5 in an hour, and three times its hourly mean of the day before"}
           - exp_labels: {severity: warning, service_name: spiking}
             exp_annotations: {summary: "spiking spent over $5 in an hour, and three times its hourly mean of the day before"}
 

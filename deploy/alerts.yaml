@@ -26,10 +26,22 @@ groups:
           summary: "Runs of {{ $labels.service_name }} call one tool again and again with the same arguments"
 
       - alert: OverhearCostSpike
+        # A call's cost is in one of three counters. The extra label keeps `or` from dropping any.
         expr: |
-          sum by (k8s_namespace_name, service_name, overhear_role) (increase(overhear_cost_total[1h])) > 5
-          unless sum by (k8s_namespace_name, service_name, overhear_role) (increase(overhear_cost_total[1h]))
-            <= 3 * sum by (k8s_namespace_name, service_name, overhear_role) (increase(overhear_cost_total[1d] offset 1h)) / 24
+          sum by (k8s_namespace_name, service_name, overhear_role) (
+            increase(overhear_cost_total[1h])
+            or label_replace(increase(overhear_cost_at_least_total[1h]), "part", "at_least", "", "")
+            or label_replace(increase(overhear_estimate_cost_total[1h]), "part", "estimate", "", "")
+          ) > 5
+          unless sum by (k8s_namespace_name, service_name, overhear_role) (
+            increase(overhear_cost_total[1h])
+            or label_replace(increase(overhear_cost_at_least_total[1h]), "part", "at_least", "", "")
+            or label_replace(increase(overhear_estimate_cost_total[1h]), "part", "estimate", "", "")
+          ) <= 3 * sum by (k8s_namespace_name, service_name, overhear_role) (
+            increase(overhear_cost_total[1d] offset 1h)
+            or label_replace(increase(overhear_cost_at_least_total[1d] offset 1h), "part", "at_least", "", "")
+            or label_replace(increase(overhear_estimate_cost_total[1d] offset 1h), "part", "estimate", "", "")
+          ) / 24
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -53,22 +53,20 @@ fn every_query_has_data_and_totals_equal_the_spans() -> Result<()> {
         ];
         let mock = Mock::start([faults.to_vec(), errands::rules()].concat().into())?;
         let site = errands::Site::start()?;
-        let mut requests = ["loop", "long", "cached", "flaky", "flaky", "bad", "unpriced"].map(chat);
+        let mut requests =
+            ["loop", "long", "cached", "flaky", "flaky", "bad", "unpriced", "in part"].map(chat);
         requests[0]["body"]["tools"] = json!([{"type": "function", "function": {"name": "search"}}]);
         requests[6]["body"]["model"] = "home-made".into();
+        requests[7]["body"]["model"] = "gpt-4o-search-preview".into();
         let plan = Plan::new(json!({"requests": requests, "hold": true}))?;
         let streamed =
             json!({"model": "gpt-4o", "stream": true, "messages": [{"role": "user", "content": "Hi"}]});
         let mut client = Command::new("sh");
         client.args(["-c", r#"curl --silent --json "$0" "$MOCK_URL/v1/chat/completions" && exec "$@""#]);
         wrap(client.arg(streamed.to_string()), &plan.client(&mock));
-        let mut both = Command::new("sh");
-        let agent = site.agent(&mock)?;
-        both.args(["-c", r#""$0" "$1" "$2" && shift 2 && exec "$@""#])
-            .arg(agent.get_program())
-            .args(agent.get_args());
-        wrap(&mut both, &client);
-        let mut run = Observer::new().args(["--listen=127.0.0.1:9464"]).spawn(&both)?;
+        let mut run = Observer::new()
+            .args(["--listen=127.0.0.1:9464"])
+            .spawn(wrap(&mut site.agent(&mock)?, &client))?;
         run.wait_for("posted")?;
         // The failed call is held for a retry first.
         let spans = run.wait_for_models(mock.ledger().calls.len() - 1)?;

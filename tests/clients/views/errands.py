@@ -1,6 +1,10 @@
-"""An agent on the openai package that runs its tools in parallel, then answers from a search. Argument: services.py's URL."""
+"""An agent on the openai package that runs its tools in parallel, then answers from a search.
+
+Arguments: the URL of services.py, then any command to run in its place when it is done.
+"""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +14,7 @@ from urllib.request import Request, urlopen
 from openai import OpenAI
 
 client = OpenAI()
-site = sys.argv[1]
+site, *sequel = sys.argv[1:]
 
 
 def fetch(path, body=None):
@@ -55,3 +59,5 @@ run_errands()
 answer("How long does a refund take?")
 search("archive", [0.25, 0.75])
 fetch("/v1/sculptures", {"model": "chisel-1", "prompt": "A horse"})
+if sequel:
+    os.execvp(sequel[0], sequel)
