@@ -10,10 +10,9 @@ use overhear_model::search::Document;
 
 use crate::proto::Proto;
 
-/// With content capture on: so many documents, so many bytes of each text, and so many of all together.
+/// With content capture on: so many documents, and so many bytes of their texts together.
 const MAX_DOCUMENTS: usize = 100;
-const MAX_TEXT: usize = 32 << 10;
-const MAX_ALL_TEXT: usize = 256 << 10;
+const MAX_TEXT: usize = 256 << 10;
 const MAX_ID: usize = 1024;
 
 /// The keys under which frameworks store a document's text, the most telling first.
@@ -223,7 +222,7 @@ impl Hits {
         if index >= self.kept.len() {
             self.kept.resize_with(index + 1, Document::default);
         }
-        let room = if self.content { MAX_TEXT.min(MAX_ALL_TEXT.saturating_sub(self.text_bytes)) } else { 0 };
+        let room = if self.content { MAX_TEXT.saturating_sub(self.text_bytes) } else { 0 };
         let room = room.max(Trail::MAX_DOCUMENT);
         let document = &mut self.kept[index];
         let is_better = document.text.is_none() || hit.text.is_some_and(|(rank, _)| rank == Rank::Stated);
@@ -250,5 +249,12 @@ impl Hits {
 }
 
 fn start(text: &str, bytes: usize) -> Text {
-    Text(text[..text.floor_char_boundary(bytes)].to_owned())
+    let start =
+        if text.len() > bytes { without_last_word(&text[..text.floor_char_boundary(bytes)]) } else { text };
+    Text(start.to_owned())
+}
+
+/// For a text that was cut. Redaction comes later, and would not know the first half of a key.
+pub fn without_last_word(text: &str) -> &str {
+    text.trim_end_matches(|letter: char| letter.is_ascii_graphic())
 }

@@ -99,10 +99,13 @@ impl HttpSink for Stores {
         }
         let Some((exchange, charge)) = exchanges.get_mut(&event.exchange) else { return Interest::Ignore };
         let mut interest = exchange.event(context, event.kind, event.time);
-        let size = hash_entry::<ExchangeId, (Box<Exchange>, Charge)>() + exchange.heap_size();
-        if interest != Interest::Ignore && charge.set(size, &context.budget).is_err() {
+        let mut fits = |exchange: &Exchange, budget: &Budget| {
+            let entry = hash_entry::<ExchangeId, (Box<Exchange>, Charge)>();
+            charge.set(entry + exchange.total_size(), budget).is_ok()
+        };
+        if interest != Interest::Ignore && !fits(exchange, &context.budget) {
             interest = exchange.shed(context, event.time);
-            if interest != Interest::Ignore && charge.set(exchange.heap_size(), &context.budget).is_err() {
+            if interest != Interest::Ignore && !fits(exchange, &context.budget) {
                 interest = exchange.evict(context, event.time);
             }
         }

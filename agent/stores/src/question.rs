@@ -6,7 +6,7 @@ use overhear_model::leaf::Trail;
 use overhear_model::memory::HeapSize;
 use overhear_model::search::VectorPrint;
 
-use crate::hit::{Hit, Hits};
+use crate::hit::{Hit, Hits, without_last_word};
 
 /// A service's reader fills this in.
 pub struct Question {
@@ -142,7 +142,8 @@ impl Question {
 
     /// The text of the queries, one to a line, and whether some of it is left out.
     pub fn wording(&self) -> (&str, bool) {
-        (self.trail.text.0.strip_suffix('\n').unwrap_or_default(), self.cut)
+        let text = self.trail.text.0.strip_suffix('\n').unwrap_or_default();
+        (if self.cut { without_last_word(text) } else { text }, self.cut)
     }
 
     pub fn take_trail(&mut self) -> Trail {

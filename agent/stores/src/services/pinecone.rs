@@ -48,6 +48,7 @@ static MATCHES: Format<Answer> = Format::Json {
 };
 
 fn read_matches(answer: &mut Answer, response: Json<'_>) {
+    answer.recognise(response.has("namespace"));
     answer.list(response.get("matches"));
 }
 

@@ -26,6 +26,8 @@ static GRAPHQL: Format<Question> = Format::json(|question, request| {
     /// Room for a few of the longest vectors. It keeps the index of a document small.
     const MAX_QUERY: usize = 256 << 10;
     const NESTING: usize = 64;
+    /// Each may read the same long variables again.
+    const MAX_CLASSES: usize = 32;
     // Other servers have this path too, and their queries are not worth decoding.
     let query = request.get("query").str();
     let mentions = |word: &str| memchr::memmem::find(query.raw(), word.as_bytes()).is_some();
@@ -38,11 +40,15 @@ static GRAPHQL: Format<Question> = Format::json(|question, request| {
     let json = graphql::to_json(&query.decode());
     let mut tape = Tape::default();
     let document = tape.parse(json.as_bytes(), NESTING).unwrap_or_default();
-    for (_, _, classes) in selections(document).flat_map(|(_, _, roots)| selections(roots)).filter(is_get) {
-        for (class, arguments, _) in selections(classes) {
-            read_class(question, arguments, request.get("variables"));
-            question.name_source(&class.str().decode());
-        }
+    let gets = selections(document).flat_map(|(_, _, roots)| selections(roots)).filter(is_get);
+    let classes: Vec<_> =
+        gets.flat_map(|(_, _, classes)| selections(classes)).take(MAX_CLASSES + 1).collect();
+    if classes.len() > MAX_CLASSES {
+        return;
+    }
+    for (class, arguments, _) in classes {
+        read_class(question, arguments, request.get("variables"));
+        question.name_source(&class.str().decode());
     }
 });
 

@@ -78,3 +78,12 @@ fn zeps_context_is_evidence_without_a_count() {
     assert_eq!(seen.summary(), "search_memory provider=zep");
     assert_eq!(seen.found(), [PROSE]);
 }
+
+#[test]
+fn a_text_is_not_cut_inside_a_key() {
+    let start = "word ".repeat(((256 << 10) - 10) / 5);
+    let exchange = with_metadata([json!({"text": format!("{start}sk-0123456789abcdefghijklmnop and more")})]);
+    let seen = Rig::new(true).play(&exchange).unwrap();
+    let content = seen.leaf().content.as_ref().unwrap();
+    assert!(content.cut && content.documents[0].text.as_ref().unwrap().0 == start);
+}
