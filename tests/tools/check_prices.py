@@ -1,7 +1,7 @@
-"""Compares the costs in a span file with those of the Python genai-prices package, on overhear's own table.
+"""Compares the costs in a span file with those of the Python genai-prices package, at the built-in table's version.
 
 Each span is priced from its attributes. With --recordings, a span that replays a recorded exchange is priced from
-that response instead, by the package's own extractors, which also see audio, cache lifetimes, searches and tiers.
+that response instead, by the package's own extractors. Only costs that overhear takes from the table can differ.
 """
 
 import argparse
@@ -9,14 +9,13 @@ import base64
 import json
 import math
 import struct
-import subprocess
 import sys
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from genai_prices import Usage, calc_price, data_snapshot, types, units
+from genai_prices import Usage, calc_price, data_snapshot
 
 COUNTS = {
     "input_tokens": "gen_ai.usage.input_tokens",
@@ -47,14 +46,6 @@ TABLE_IDS = {
     "mistral_ai": "mistral",
     "x_ai": "x-ai",
 }
-
-
-def install_table():
-    metadata = subprocess.check_output(["cargo", "metadata", "--format-version=1"], cwd=Path(__file__).parent)
-    [crate] = [package for package in json.loads(metadata)["packages"] if package["name"] == "genai-prices"]
-    table = json.loads((Path(crate["manifest_path"]).parent / "data/prices.json").read_text())
-    providers = types._providers_from_raw(table, units._get_registry())
-    data_snapshot.set_custom_snapshot(data_snapshot.DataSnapshot(providers, from_auto_update=False))
 
 
 def read_spans(path):
@@ -132,7 +123,10 @@ def price(time, span, recordings):
         return None, "span"
     extracted = exchange and extract(provider, exchange)
     counts = {key: int(span[attribute]) for key, attribute in COUNTS.items() if attribute in span}
-    usage, tier = extracted or (Usage(**counts), span.get("openai.response.service_tier"))
+    for unit in span.get("overhear.billing.units", {}).get("values", []):
+        name, count = unit["stringValue"].split("=")
+        counts[name] = int(count)
+    usage, tier = extracted or (Usage(**counts), span.get("overhear.billing.tier"))
     source = "response" if extracted else "span"
     asked, served = span.get("gen_ai.request.model"), span.get("gen_ai.response.model")
     for model in filter(None, [asked, served] if provider.id == "aws" else [served or asked]):
@@ -152,18 +146,25 @@ def main():
     parser.add_argument("spans", type=Path, help="written by overhear's --out")
     parser.add_argument("--recordings", type=Path, help="the folder of recorded exchanges that was replayed")
     arguments = parser.parse_args()
-    install_table()
     recordings = read_recordings(arguments.recordings) if arguments.recordings else {}
     tally = Counter()
     for time, span in read_spans(arguments.spans):
+        if span.get("overhear.cost.source") == "provider":
+            tally["stated by the provider"] += 1
+            continue
         (theirs, source), ours = price(time, span, recordings), span.get("overhear.cost.usd")
-        if theirs is None and ours is None:
+        if "overhear.cost.at_least_usd" in span:
+            tally["a lower bound"] += 1
+        elif theirs is None and ours is None:
             tally["priced by neither"] += 1
-        elif theirs is not None and ours is not None and math.isclose(ours, theirs, rel_tol=1e-9):
+        elif theirs is not None and ours is not None and math.isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-15):
             tally[f"equal, with counts from the {source}"] += 1
         else:
             tally["different"] += 1
-            print(f"{span.get('gen_ai.request.model')} {span.get('gen_ai.response.id')}: {ours}, not {theirs}")
+            terms = {
+                key.rpartition(".")[2]: value for key, value in span.items() if key.startswith("overhear.billing.")
+            }
+            print(f"{span.get('gen_ai.request.model')} {span.get('gen_ai.response.id')}: {ours}, not {theirs} {terms}")
     print("\n".join(f"{count:5} {outcome}" for outcome, count in sorted(tally.items())))
     return not tally or "different" in tally
 
