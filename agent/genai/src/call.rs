@@ -8,7 +8,7 @@ use overhear_model::chunk::Connection;
 use overhear_model::http::{Ending, Incomplete, Response};
 use overhear_model::ignored::Ignored;
 use overhear_model::memory::HeapSize;
-use overhear_model::money::{CostSource, Terms};
+use overhear_model::money::CostSource;
 use overhear_model::time::Time;
 
 use crate::actions::Lessons;
@@ -160,6 +160,8 @@ impl ModelCall {
         let kind = self.reply.end_event();
         if kind != EventKind::Output || self.reply.is_concluded() {
             stated::in_document(&mut self.reply.meter, document);
+            // llama.cpp adds these in every API that it speaks.
+            self.reply.meter.local |= document.get("timings").has("predicted_n");
         }
         if kind == EventKind::Output {
             let (_, last, count) = self.output.get_or_insert((time, time, 0));
@@ -356,16 +358,15 @@ impl ModelCall {
         let destination = Destination { server: server.as_ref(), path: &self.path, configured };
         let url = destination.url();
         let date = context.clock_shift.to_wall(*start);
-        inference.terms = prices.terms(destination, inference, meter);
+        // A refused call is not billed, and must not cost the decoding of the table.
+        if expected || metered {
+            inference.terms = prices.terms(destination, inference, meter);
+        }
         // A stream that stopped early may have stated only what it had cost so far.
         let stated = meter.stated_usd.filter(|_| metered || ended).or(self.header_usd);
         inference.cost = stated.map(|usd| Cost { usd, source: CostSource::Provider });
         if stated.is_none() && metered && (!generates || inference.usage.input.is_some()) {
             prices.price(inference, url.as_deref(), date);
-        }
-        // A call that was never billed has nothing to price later.
-        if !expected {
-            inference.terms = Terms::default();
         }
 
         let unpriced =

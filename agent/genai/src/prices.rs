@@ -110,6 +110,7 @@ impl Prices {
         let Unpriced { mut estimate, usage } = unpriced;
         if inference.cost.is_none()
             && let Some((cost, is_whole)) = self.quote(inference, usage, url, time)
+            && (is_whole || cost.usd > 0.0)
         {
             estimate.cost_usd = Some(cost.usd);
             estimate.lower_bound |= !is_whole;

@@ -3,7 +3,7 @@
 use overhear_json::{Json, Str};
 use overhear_model::call::{Detail, Usage};
 
-use super::{Api, Route};
+use super::{Api, Route, openai};
 use crate::meter::LATENCY_OPTIMIZED;
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};
@@ -98,6 +98,7 @@ fn request(prompt: &mut Prompt, request: Json<'_>) {
         prompt.settings(settings);
     }
     prompt.output_type(request.at("outputConfig.textFormat").word("type"), Json::default());
+    openai::requested_tier(prompt, request.at("serviceTier.type"));
     prompt.detail(Detail::BedrockGuardrailId, request.at("guardrailConfig.guardrailIdentifier").str().name());
 }
 

@@ -96,10 +96,7 @@ pub fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
             b"stats" if value.is_object() => reply.meter.local = true,
             b"service_tier" => reply.tier(value.str()),
             b"usage" => usage = value.or(usage),
-            b"timings" => {
-                timings = value;
-                reply.meter.local |= value.has("predicted_n");
-            }
+            b"timings" => timings = value,
             b"x_groq" => {
                 usage = usage.or(value.get("usage"));
                 reply.fail(Fault::stated(value.get("error")));

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use overhear_json::{Json, Str};
 use overhear_model::call::{Operation, Usage};
 
-use super::{Api, Route};
+use super::{Api, Route, openai};
 use crate::meter::{CACHED, INPUT, OUTPUT, add};
 use crate::part::{self, Part, Parts};
 use crate::prompt::{Offer, Prompt, Role};
@@ -95,6 +95,7 @@ fn request(prompt: &mut Prompt, outer: Json<'_>) {
     }
     let instruction = request.either_case("systemInstruction");
     prompt.instructions(instruction.get("parts").or(instruction), block);
+    openai::requested_tier(prompt, request.either_case("serviceTier"));
     let config = request.either_case("generationConfig");
     prompt.settings(config);
     prompt.output_type(

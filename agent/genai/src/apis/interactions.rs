@@ -3,7 +3,7 @@
 use overhear_json::Json;
 use overhear_model::call::{Operation, Usage};
 
-use super::{Api, Route, gemini};
+use super::{Api, Route, gemini, openai};
 use crate::fault::Fault;
 use crate::meter::{CACHED, INPUT, OUTPUT, add};
 use crate::part::{self, Part, Parts};
@@ -75,6 +75,7 @@ fn request(prompt: &mut Prompt, request: Json<'_>) {
     prompt.model(request);
     prompt.settings(request);
     prompt.settings(request.get("generation_config"));
+    openai::requested_tier(prompt, request.get("service_tier"));
     if !request.get("input").is_array() && request.has("input") {
         item(prompt, "input", request.get("input"));
     }

@@ -20,11 +20,15 @@ pub fn request(prompt: &mut Prompt, request: Json<'_>) {
     prompt.model(request);
     prompt.settings(request);
     prompt.user(request.get("user").or(request.get("safety_identifier")));
-    let tier = request.get("service_tier").str().name();
-    prompt.detail(Detail::OpenAiRequestServiceTier, tier.filter(|tier| tier != "auto"));
+    requested_tier(prompt, request.get("service_tier"));
     // OpenRouter's and LiteLLM's.
     let session = request.get("session_id").or(request.get("litellm_session_id")).str().id();
     prompt.identity.session = prompt.identity.session.take().or(session);
+}
+
+/// In any API, a call has no price if it asks for a tier and the response names none.
+pub fn requested_tier(prompt: &mut Prompt, tier: Json<'_>) {
+    prompt.detail(Detail::OpenAiRequestServiceTier, tier.str().name().filter(|tier| tier != "auto"));
 }
 
 /// Reads a `usage` object. Gives whether it had counts.

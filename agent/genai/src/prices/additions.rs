@@ -64,6 +64,7 @@ static ADDITIONS: &[Addition] = &[
     (&["google"], &["claude-*", "gemini-3*", "gemini-4*"], Region(None, 1.1)),
     (&["x-ai"], ALL, Region(Some("us"), 1.1)),
     (&["mistral"], ALL, Region(None, 1.1)),
+    (&["together"], ALL, Region(None, 1.25)),
 
     (&["aws", "google"], &["*claude-*"], TimesInput(Unit::of("cache_write_1h_tokens"), 2.0)),
     (&["openai"], &["gpt-6.1-terra"], TimesInput(Unit::of("cache_write_12h_tokens"), 2.5)),

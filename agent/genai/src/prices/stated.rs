@@ -7,6 +7,8 @@ use crate::meter::Meter;
 
 /// xAI counts in these.
 const TICKS_PER_DOLLAR: f64 = 1e10;
+/// GitHub Copilot counts billionths of a credit, which is a cent.
+const NANO_CREDITS_PER_DOLLAR: f64 = 1e11;
 /// No call costs this much, and sums of smaller figures stay finite.
 const MAX_USD: f64 = 1e6;
 
@@ -28,6 +30,9 @@ pub fn in_document(meter: &mut Meter, document: Json<'_>) {
         b"cost" => elsewhere = elsewhere.or(total(value)),
         // DeepInfra's own API.
         b"inference_status" => elsewhere = elsewhere.or(dollars(value.get("cost"))),
+        b"copilot_usage" => {
+            elsewhere = elsewhere.or(in_units(value.get("total_nano_aiu"), NANO_CREDITS_PER_DOLLAR))
+        }
         _ => {}
     };
     for (key, value) in document.fields() {
@@ -43,10 +48,11 @@ pub fn in_document(meter: &mut Meter, document: Json<'_>) {
 }
 
 fn usage(meter: &mut Meter, usage: Json<'_>) -> Option<f64> {
-    if !is_in_dollars(usage) {
+    // Most state no cost, and one search says so sooner than a look for each key.
+    if memchr::memmem::find(usage.raw(), b"cost").is_none() || !is_in_dollars(usage) {
         return None;
     }
-    let ticks = usage.get("cost_in_usd_ticks").f64().and_then(|ticks| plausible(ticks / TICKS_PER_DOLLAR));
+    let ticks = in_units(usage.get("cost_in_usd_ticks"), TICKS_PER_DOLLAR);
     // Vercel's with its surcharges; OpenRouter's, Perplexity's and many gateways'; DeepInfra's; LLM Gateway's.
     let own = ["gateway_cost", "cost", "estimated_cost", "cost_usd_total"].map(|key| total(usage.get(key)));
     let pydantic = dollars(usage.at("pydantic_ai_gateway.cost_estimate"));
@@ -80,11 +86,12 @@ fn is_in_dollars(object: Json<'_>) -> bool {
     currency.is_empty() || currency.eq_ignore_ascii_case(b"usd")
 }
 
-/// Some write the number as a string.
 fn dollars(figure: Json<'_>) -> Option<f64> {
-    plausible(figure.f64().or_else(|| str::from_utf8(figure.str().raw()).ok()?.parse().ok())?)
+    in_units(figure, 1.0)
 }
 
-fn plausible(usd: f64) -> Option<f64> {
-    (0.0..MAX_USD).contains(&usd).then_some(usd)
+/// Some write the number as a string.
+fn in_units(figure: Json<'_>, per_dollar: f64) -> Option<f64> {
+    let number = figure.f64().or_else(|| str::from_utf8(figure.str().raw()).ok()?.parse().ok())?;
+    Some(number / per_dollar).filter(|usd| (0.0..MAX_USD).contains(usd))
 }

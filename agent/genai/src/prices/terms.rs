@@ -11,10 +11,11 @@ use crate::provider;
 const STANDARD_TIERS: [&str; 6] =
     ["default", "auto", "standard", "standard_only", "on_demand", "unspecified"];
 /// What stands before and after the region in the names of regional endpoints.
-const REGIONAL_HOSTS: [(&str, &str); 5] = [
+const REGIONAL_HOSTS: [(&str, &str); 6] = [
     ("", ".api.openai.com"),
     ("", ".api.x.ai"),
     ("api.", ".mistral.ai"),
+    ("", "-api.together.ai"),
     ("", "-aiplatform.googleapis.com"),
     ("aiplatform.", ".rep.googleapis.com"),
 ];

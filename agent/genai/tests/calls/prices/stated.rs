@@ -38,6 +38,8 @@ fn each_spelling_wins_over_the_table() {
         json!({"usage": {"pydantic_ai_gateway": {"cost_estimate": 0.5}}}),
         json!({"cost": {"usd": 0.2, "diem": 0.3}}),
         json!({"cost": "0.5"}),
+        json!({"copilot_usage": {"total_nano_aiu": 50_000_000_000u64}}),
+        json!({"inference_status": {"cost": 0.5}}),
         vercel(json!({"cost": "0.5", "marketCost": "0.6"})),
         vercel(json!({"cost": "0", "gatewayCost": "0.1", "marketCost": "0.4"})),
     ];

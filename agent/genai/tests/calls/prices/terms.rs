@@ -22,6 +22,7 @@ fn a_tier_has_its_own_price_or_none() {
     let tier = |name: &str| json!({"service_tier": name});
     let flash = |extra| generation(&format!("{GOOGLE}/gemini-3.5-flash"), json!({"usageMetadata": extra}));
     let nova = |tier| converse("amazon.nova-pro-v1:0", json!({"serviceTier": {"type": tier}}));
+    let untiered = json!({"stopReason": "end_turn", "usage": {"inputTokens": 10, "outputTokens": 1}});
     let asked = merged(ask("o3"), tier("flex"));
     let unconfirmed = json!({"choices": [], "usage": {"prompt_tokens": 10_000, "completion_tokens": 1000}});
     let counts = json!({"promptTokenCount": 10_000, "candidatesTokenCount": 1000});
@@ -52,6 +53,7 @@ fn a_tier_has_its_own_price_or_none() {
         (flash(json!({"trafficType": "ON_DEMAND_PRIORITY"})), Table(43_200)),
         (flash(json!({"trafficType": "ON_DEMAND_OFFPEAK"})), Absent),
         (flash(json!({"trafficType": 2})), Absent),
+        (post(&nova("").url, json!({"serviceTier": {"type": "flex"}})).answer(untiered), Absent),
         (nova("default"), Table(11_200)),
         (nova("priority"), Table(19_600)),
         (nova("reserved"), Absent),
@@ -81,6 +83,7 @@ fn a_region_adds_its_surcharge_to_tokens() {
         (claude("us-east5-aiplatform.googleapis.com", "us-east5", "claude-opus-5"), Table(82_500)),
         (claude("aiplatform.eu.rep.googleapis.com", "eu", "claude-opus-5"), Table(82_500)),
         (claude("us-east5-aiplatform.googleapis.com", "us-east5", "claude-3-7-sonnet"), Table(45_000)),
+        (completion("us-api.together.ai", "openai/gpt-oss-120b", json!({})), Table(2625)),
         (gemini("gemini-3.5-flash"), Table(26_400)),
         (gemini("gemini-2.5-flash"), Table(5500)),
     ]);
@@ -260,6 +263,7 @@ fn a_server_that_runs_the_model_itself_has_no_list_price() {
     }
     assert_prices([
         (completion("box.corp", "gpt-4", json!({"system_fingerprint": "fp_fc9f1d7035"})), Table(360_000)),
+        (message("box.corp/v1/messages", "claude-opus-5", json!({"timings": {"predicted_n": 9}})), Absent),
         (message("localhost:11434/v1/messages", "claude-opus-5", json!({})), Absent),
         (generation("box.corp/v1beta/models/gemma-4-31b-it", json!({})), Absent),
     ]);
