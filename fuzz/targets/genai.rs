@@ -71,7 +71,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     while let Some(event) = genai.poll() {
         match event {
             CallEvent::Requested(call) => assert!(open.insert(call.id)),
-            CallEvent::Serving(_) => {}
+            CallEvent::Responded(_) | CallEvent::Serving(_) => {}
             CallEvent::Withdrawn(id) => assert!(open.remove(&id)),
             CallEvent::Finished(call) => {
                 assert!(open.remove(&call.id) && call.start <= call.end);

@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 let CallKind::Leaf(leaf) = &call.kind else { panic!("a call is no leaf") };
                 open.remove(&call.id) && (options & CONTENT != 0 || leaf.content.is_none())
             }
-            CallEvent::Serving(_) => false,
+            CallEvent::Responded(_) | CallEvent::Serving(_) => false,
         });
     }
     assert!(open.is_empty(), "a call never ended");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use overhear_kube::Pods;
 use overhear_model::call::{CallEvent, CallKind};
 use overhear_model::chunk::Connection;
-use overhear_model::http::{HttpEvent, HttpEventKind, HttpSink, Interest, Request};
+use overhear_model::http::{ExchangeId, HttpEvent, HttpEventKind, HttpSink, Interest, Remark, Request};
 use overhear_model::process::Process;
 use overhear_model::query::QueryEvent;
 
@@ -57,6 +57,10 @@ impl HttpSink for Naming {
         // Here, so that content which is denied is never collected.
         let request = Request { connection: &named(pods, request.connection), ..*request };
         self.readers.event(HttpEvent { kind: HttpEventKind::Request(&request), ..event })
+    }
+
+    fn remark(&mut self, exchange: ExchangeId, remark: Remark<'_>) {
+        self.readers.remark(exchange, remark);
     }
 
     fn wants_queries(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use overhear_effects::Effects;
 use overhear_genai::Genai;
 use overhear_model::call::CallEvent;
-use overhear_model::http::{HttpEvent, HttpEventKind, HttpSink, Interest};
+use overhear_model::http::{ExchangeId, HttpEvent, HttpEventKind, HttpSink, Interest, Remark};
 use overhear_model::process::{Birth, Process};
 use overhear_model::query::QueryEvent;
 use overhear_stores::Stores;
@@ -73,6 +73,12 @@ impl HttpSink for Readers {
         let interest = interest.max(effects.event(event));
         self.events.extend(std::iter::from_fn(|| effects.poll()));
         interest
+    }
+
+    fn remark(&mut self, exchange: ExchangeId, remark: Remark<'_>) {
+        if let Some(effects) = &mut self.effects {
+            effects.remark(exchange, remark);
+        }
     }
 
     fn wants_queries(&self) -> bool {

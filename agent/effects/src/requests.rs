@@ -1,7 +1,7 @@
 //! The HTTP and gRPC requests that a process makes, known from their heads and the start of their bodies.
 
 use foldhash::HashMap;
-use overhear_model::call::{CallEvent, CallId};
+use overhear_model::call::{Call, CallEvent, CallId};
 use overhear_model::chunk::Transport;
 use overhear_model::http::{
     Ending, ExchangeId, Headers, HttpEvent, HttpEventKind as Kind, Interest, Part, Remark, Request,
@@ -19,6 +19,8 @@ use crate::output::{Origin, Output};
 const METHODS: [&str; 10] =
     ["GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "OPTIONS", "CONNECT", "TRACE", "QUERY"];
 const OTHER_METHOD: &str = "_OTHER";
+/// A body of this size fits one TLS record.
+const SHORT_BODY: u64 = 16 << 10;
 
 pub struct Requests {
     open: HashMap<ExchangeId, Box<Open>>,
@@ -113,6 +115,9 @@ impl Requests {
             let trail = evidence::of_request(&std::mem::take(&mut open.url), &std::mem::take(&mut open.body));
             open.phase = Phase::Announced(output.announce(&open.origin, open.leaf(), trail, time));
         }
+        if let (Kind::Response(_), Phase::Announced(id)) = (kind, open.phase) {
+            output.events.push_back(CallEvent::Responded(open.outcome(id, time)));
+        }
         if let Kind::Finish(ending) = kind {
             open.finish(ending, time, output);
             self.open.remove(&exchange);
@@ -201,8 +206,8 @@ impl Open {
         leaf
     }
 
-    fn finish(&self, ending: Ending, now: Time, output: &mut Output) {
-        let Phase::Announced(id) = self.phase else { return };
+    /// The call, as far as it has come.
+    fn outcome(&self, id: CallId, now: Time) -> Box<Call> {
         let status = self.response.and_then(|response| response.status);
         let mut leaf = self.leaf();
         leaf.set(names::STATUS, status);
@@ -212,10 +217,17 @@ impl Open {
         call.status = status;
         let grpc_error = self.response.and_then(|response| response.grpc_error).map(str::to_owned);
         call.error = grpc_error.or(status.filter(|&status| status >= 400).map(|status| status.to_string()));
+        call
+    }
+
+    fn finish(&self, ending: Ending, now: Time, output: &mut Output) {
+        let Phase::Announced(id) = self.phase else { return };
+        let mut call = self.outcome(id, now);
         // Under TLS, the client's close is all that shows of a body that ends with its connection.
-        // And a stream is read for only as long as the client likes.
-        let has_no_end = self.response.is_some() && self.stated_sizes[Part::Response as usize].is_none();
-        if !(ending == Ending::Cancelled && has_no_end) {
+        // A stream is read for only as long as the client likes, and many want only the status of a short answer.
+        let may_be_left = self.response.is_some()
+            && self.stated_sizes[Part::Response as usize].is_none_or(|size| size <= SHORT_BODY);
+        if !(ending == Ending::Cancelled && may_be_left) {
             call.cut_short(ending);
         }
         output.events.push_back(CallEvent::Finished(call));

@@ -21,6 +21,8 @@ use crate::time::Time;
 pub enum CallEvent {
     /// The request is over. Only what it says is filled in, without content, and `end` is now.
     Requested(Box<Call>),
+    /// A plain request's response has begun. A client that never reads the rest may never finish it.
+    Responded(Box<Call>),
     Finished(Box<Call>),
     /// It turned out to be no call.
     Withdrawn(CallId),

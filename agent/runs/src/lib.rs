@@ -101,6 +101,7 @@ impl Runs {
                 CallKind::Mcp(_) => self.mcp.finished(call, tree),
                 CallKind::Leaf(_) => self.leaves.finished(call, tree),
             },
+            CallEvent::Responded(call) => return tree.note_response(*call),
             CallEvent::Serving(serving) => return tree.surroundings().note_serving(serving),
             CallEvent::Withdrawn(id) => {
                 self.calls.withdrawn(id, tree);

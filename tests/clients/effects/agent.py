@@ -26,7 +26,7 @@ def fetch(path, body=None):
     url = f"http://127.0.0.1:{os.environ['SERVICE']}{path}"
     request = urllib.request.Request(url, body and body.encode(), {"x-token": "MARK_HEADER"})
     try:
-        return BROWSER.open(request).status
+        return len(BROWSER.open(request).read())
     except urllib.error.HTTPError as error:
         return error.code
 

@@ -260,7 +260,7 @@ impl Rig {
                     open.push(call.id);
                     continue;
                 }
-                CallEvent::Serving(_) => continue,
+                CallEvent::Responded(_) | CallEvent::Serving(_) => continue,
                 CallEvent::Withdrawn(id) => id,
                 CallEvent::Finished(call) => calls.push_mut(*call).id,
             };

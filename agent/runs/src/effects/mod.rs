@@ -51,6 +51,8 @@ pub struct Effect {
     pub start: Time,
     /// `None` until it has ended.
     pub end: Option<Time>,
+    /// When a request's response began. That counts as its end if its tool ends first.
+    pub responded: Option<Time>,
     pub error: Option<String>,
     /// Who did it, if that is known in full. Else its span has the process of its run.
     pub process: Option<Arc<Process>>,
@@ -121,6 +123,15 @@ impl Effects {
 
 impl Effect {
     pub fn new(leaf: Leaf, start: Time, process: Option<Arc<Process>>, standing: Standing) -> Self {
-        Self { leaf, start, end: None, error: None, process, standing, charge: Charge::default() }
+        Self {
+            leaf,
+            start,
+            end: None,
+            responded: None,
+            error: None,
+            process,
+            standing,
+            charge: Charge::default(),
+        }
     }
 }

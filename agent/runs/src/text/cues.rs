@@ -69,6 +69,7 @@ impl Weight {
         let digits = telling().flat_map(str::bytes).filter(u8::is_ascii_digit).count();
         match (length, digits) {
             (8.., 4..) => Self::Strong,
+            (_, 1..) if words().count() > 1 => Self::Fair,
             // Statuses, limits and the parts of an address have three digits.
             _ if digits == length && digits <= 3 => Self::Trifling,
             (3.., 1..) | (7.., _) => Self::Fair,
@@ -96,7 +97,7 @@ mod tests {
         let cases = [
             (Weight::Trifling, &["ls", "17", "200", "json", "true", "hello", "GET"][..]),
             (Weight::Weak, &["Oslo", "pwd", "London"]),
-            (Weight::Fair, &["Trondheim", "lantern", "4711", "k17", "sleep 2", "item-17", "ls -la"]),
+            (Weight::Fair, &["Trondheim", "lantern", "4711", "k17", "sleep 2", "user-7", "ls -la"]),
             (Weight::Strong, &["refund policy", "ord81723", "ls /no-such-folder"]),
         ];
         for (weight, texts) in cases {

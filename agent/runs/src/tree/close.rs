@@ -101,12 +101,14 @@ impl Tree {
     pub(super) fn close_tool(&mut self, id: ToolId, closing: Closing) {
         let sub_agents: Vec<_> = self.open.tool(id).into_iter().flat_map(|tool| tool.sub_agents()).collect();
         sub_agents.into_iter().for_each(|(_, run)| self.dismiss(run));
-        if let Some(process) = self.open.tool(id).map(|tool| tool.owner().process) {
+        if let Some((process, place)) = self.open.tool(id).map(|tool| (tool.owner().process, tool.place(id)))
+        {
             // This tool may be the best place for a request that waits. Only commands are started early.
             self.place_waiting(process, |deed| {
                 deed.needs_argument |= deed.is_process();
                 deed.is_process()
             });
+            self.end_unread_responses(place);
         }
         let Some(tool) = self.open.take_tool(id) else { return };
         let place = tool.place(id);
@@ -214,6 +216,7 @@ impl Tree {
         for tool in tools {
             self.close_tool(tool, Closing::Unanswered(tools_until));
         }
+        self.end_unread_responses(Parent { run: id, tool: None });
         self.open.change_run(id, |run| {
             run.record = None;
             run.set_phase(Phase::Closed(end));

@@ -60,6 +60,16 @@ impl Tree {
         self.begin_effect(EffectId::Call(call.id), leaf.clone(), Some(process.clone()), deed);
     }
 
+    pub fn note_response(&mut self, call: Call) {
+        if let (Some(effect), CallKind::Leaf(leaf)) =
+            (self.effects.live.get_mut(&EffectId::Call(call.id)), call.kind)
+        {
+            effect.leaf = leaf;
+            effect.error = call.error;
+            effect.responded = Some(call.end);
+        }
+    }
+
     pub fn end_call_effect(&mut self, call: Call) {
         let CallKind::Leaf(finished) = call.kind else { return };
         self.end_effect(EffectId::Call(call.id), call.end, |leaf| {
@@ -107,6 +117,18 @@ impl Tree {
         let due = self.effects.waiting.iter().filter(|(_, ids)| is_due(ids));
         for host in due.map(|(host, _)| *host).collect::<Vec<_>>() {
             self.place_waiting(host, |deed| deed.start + EARLY_START_WAIT > now);
+        }
+    }
+
+    /// Ends the requests in a place whose clients have not read their answers to the end.
+    pub(super) fn end_unread_responses(&mut self, place: Parent) {
+        let under_way = self.effects.logs.get(&place).into_iter().flat_map(|log| &log.under_way);
+        let responded = under_way.filter_map(|id| {
+            let effect = self.effects.live.get(id)?;
+            Some((effect.responded?, *id, effect.error.clone()))
+        });
+        for (end, id, error) in responded.collect::<Vec<_>>() {
+            self.end_effect(id, end, |_| error);
         }
     }
 

@@ -112,6 +112,23 @@ fn parallel_tools_are_told_apart_by_short_arguments() {
 }
 
 #[test]
+fn a_request_whose_body_is_never_read_ends_with_its_response_s_head() {
+    let mut head = None;
+    let sim = turn(&[("stock", "lantern")], |sim| {
+        let call = sim.begin_fetch(1, "GET", "/lantern");
+        let call = Call { end: sim.advance(), error: Some("503".to_owned()), ..call };
+        head = Some(call.end);
+        sim.event(CallEvent::Responded(Box::new(call)));
+    });
+    let (span, leaf) = sim.leaf("GET");
+    assert_eq!(
+        (Some(span.end), span.error.as_deref(), leaf.get(names::UNFINISHED)),
+        (head, Some("503"), None)
+    );
+    assert_eq!(sim.tool_spans()[0].1.effects[0].failed, 1);
+}
+
+#[test]
 fn outside_a_tool_nothing_gets_a_span() {
     let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
     sim.fetch(1, "before", "/x");
