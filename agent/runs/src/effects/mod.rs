@@ -16,14 +16,15 @@ use overhear_model::leaf::Leaf;
 use overhear_model::link::Evidence;
 use overhear_model::memory::{Budget, Charge, HeapSize, allocation, hash_entry};
 use overhear_model::process::{Birth, Process, ProcessId};
-use overhear_model::span::SpanContext;
+use overhear_model::span::{Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
 pub use self::deed::Deed;
 pub use self::log::Log;
 pub use self::surroundings::{McpWork, Surroundings};
 use crate::ids::RunId;
-use crate::open::Parent;
+use crate::open::{Parent, Run};
+use crate::output::Origin;
 use crate::text::Chatter;
 
 pub struct Effects {
@@ -32,6 +33,8 @@ pub struct Effects {
     /// Those that wait, in the order of their start, by the process whose response they wait for.
     pub waiting: HashMap<ProcessId, Vec<EffectId>>,
     pub logs: HashMap<Parent, Log>,
+    /// Closed runs that wait to hear the end of a request or a query, and until when.
+    pub stragglers: HashMap<RunId, Time>,
     pub surroundings: Surroundings,
     pub chatter: Chatter,
     /// Of `live` and `logs`.
@@ -51,7 +54,7 @@ pub struct Effect {
     pub start: Time,
     /// `None` until it has ended.
     pub end: Option<Time>,
-    /// When a request's response began. That counts as its end if its tool ends first.
+    /// When a request's response began. That counts as its end if its client never reads the rest.
     pub responded: Option<Time>,
     pub error: Option<String>,
     /// Who did it, if that is known in full. Else its span has the process of its run.
@@ -67,10 +70,11 @@ pub enum Standing {
         host: ProcessId,
     },
     Placed(Placement),
-    /// It has outlasted this tool of this run.
+    /// It has outlasted this tool of this run, which ended at `since`.
     Lingering {
         run: RunId,
         tool: SpanContext,
+        since: Time,
         evidence: Evidence,
     },
 }
@@ -91,6 +95,7 @@ impl Effects {
             live: HashMap::default(),
             waiting: HashMap::default(),
             logs: HashMap::default(),
+            stragglers: HashMap::default(),
             surroundings: Surroundings::new(whole.part(whole.limit() / 64), sees_servers),
             chatter: Chatter::new(whole.part(whole.limit() / 32)),
             budget: whole.part(whole.limit() / 4),
@@ -112,12 +117,19 @@ impl Effects {
         self.logs.entry(parent).or_insert_with(|| Log::new(&self.budget))
     }
 
+    /// Whether a request or a query in a run has not ended, though the run's tools have.
+    pub fn has_open_calls(&self, run: RunId) -> bool {
+        let log = self.logs.get(&Parent { run, tool: None });
+        let mut ids = log.into_iter().flat_map(|log| log.under_way.iter().chain(&log.lingering));
+        ids.any(|id| matches!(id, EffectId::Call(_)))
+    }
+
     pub fn is_fed_shell(&self, id: EffectId) -> bool {
         matches!(id, EffectId::Process(process) if self.surroundings.is_fed_shell(process))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.live.is_empty() && self.waiting.is_empty() && self.logs.is_empty()
+        self.live.is_empty() && self.waiting.is_empty() && self.logs.is_empty() && self.stragglers.is_empty()
     }
 }
 
@@ -133,5 +145,12 @@ impl Effect {
             standing,
             charge: Charge::default(),
         }
+    }
+
+    pub fn into_span(self, id: SpanId, parent: SpanContext, evidence: Evidence, run: &Run) -> Span {
+        let process = self.process.unwrap_or_else(|| run.heading().process.clone());
+        let (end, kind) = (self.end.unwrap_or(self.start), SpanKind::Leaf(Box::new(self.leaf)));
+        let span = Origin::under(parent, None).span(id, self.start, end, process, kind);
+        Span { error: self.error, evidence: Some(evidence), ..span }
     }
 }

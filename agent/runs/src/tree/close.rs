@@ -21,6 +21,7 @@ impl Tree {
     pub fn tick(&mut self, now: Time) {
         self.release_retrievals(now);
         self.end_long_waits(now);
+        self.give_up_stragglers(now);
         let due: Vec<_> = self.deadlines.range(..=(now, RunId::LAST)).map(|&(_, id)| id).collect();
         for id in due {
             // A tool that seemed to carry only the answer may have been seen at work since.
@@ -56,6 +57,7 @@ impl Tree {
         for id in ids.into_iter().rev() {
             self.give_up(id, RunEnd::Shutdown, Some(now));
         }
+        self.give_up_stragglers(Time(u64::MAX));
         debug_assert!(self.open.is_empty() && self.strays.is_empty(), "something outlived its run");
         debug_assert!(self.effects.is_empty(), "an effect outlived its run");
         debug_assert!(self.deadlines.is_empty() && self.steps_in_flight == 0, "a call outlived the shutdown");
@@ -108,7 +110,7 @@ impl Tree {
                 deed.needs_argument |= deed.is_process();
                 deed.is_process()
             });
-            self.end_unread_responses(place);
+            self.end_refused_requests(place);
         }
         let Some(tool) = self.open.take_tool(id) else { return };
         let place = tool.place(id);
@@ -216,7 +218,7 @@ impl Tree {
         for tool in tools {
             self.close_tool(tool, Closing::Unanswered(tools_until));
         }
-        self.end_unread_responses(Parent { run: id, tool: None });
+        self.await_stragglers(id);
         self.open.change_run(id, |run| {
             run.record = None;
             run.set_phase(Phase::Closed(end));

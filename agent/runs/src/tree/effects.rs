@@ -1,4 +1,4 @@
-//! Places processes, requests and queries when they start, and gives them spans when their tools close.
+//! Places processes, requests and queries when they start, and enters them in their tools' logs when they end.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,26 +6,21 @@ use std::time::Duration;
 use overhear_model::activity::{Activity, Exec};
 use overhear_model::call::{Call, CallKind};
 use overhear_model::content::Text;
-use overhear_model::leaf::{EffectTotals, Leaf, names};
+use overhear_model::leaf::{Leaf, names};
 use overhear_model::link::{Evidence, Unjoined};
 use overhear_model::process::{Birth, Process, ProcessId};
-use overhear_model::span::{Span, SpanContext, SpanId, SpanKind};
 use overhear_model::time::Time;
 
 use super::Tree;
 use crate::effects::{Deed, Effect, EffectId, Placement, Standing, Surroundings, process};
-use crate::ids::RunId;
 use crate::matcher::{self, Location, World};
 use crate::open::{Parent, Run, Tool};
-use crate::output::Origin;
 use crate::text::shell;
 
 /// Agents start a tool while the response that asks for it is still streaming. So an effect waits this long for it.
 const EARLY_START_WAIT: Duration = Duration::from_secs(120);
 /// How many effects wait for the responses of one process.
 const MAX_WAITING: usize = 4096;
-/// How many effects of one run get a span after they have outlasted their tools.
-const MAX_LINGERING: usize = 64;
 
 impl Tree {
     pub fn surroundings(&mut self) -> &mut Surroundings {
@@ -80,10 +75,18 @@ impl Tree {
 
     pub fn withdraw_effect(&mut self, id: EffectId) {
         let Some(effect) = self.effects.live.remove(&id) else { return };
-        if let Standing::Placed(placement) = effect.standing {
-            let log = self.effects.log(placement.parent);
-            log.under_way.remove(&id);
-            log.withdraw(effect.leaf.kind);
+        match effect.standing {
+            Standing::Waiting { .. } => {}
+            Standing::Placed(Placement { parent, .. }) => {
+                let log = self.effects.log(parent);
+                log.under_way.remove(&id);
+                log.withdraw(effect.leaf.kind);
+                self.review_straggler(parent.run);
+            }
+            Standing::Lingering { run, .. } => {
+                self.effects.log(Parent { run, tool: None }).lingering.remove(&id);
+                self.review_straggler(run);
+            }
         }
     }
 
@@ -118,75 +121,6 @@ impl Tree {
         for host in due.map(|(host, _)| *host).collect::<Vec<_>>() {
             self.place_waiting(host, |deed| deed.start + EARLY_START_WAIT > now);
         }
-    }
-
-    /// Ends the requests in a place whose clients have not read their answers to the end.
-    pub(super) fn end_unread_responses(&mut self, place: Parent) {
-        let under_way = self.effects.logs.get(&place).into_iter().flat_map(|log| &log.under_way);
-        let responded = under_way.filter_map(|id| {
-            let effect = self.effects.live.get(id)?;
-            Some((effect.responded?, *id, effect.error.clone()))
-        });
-        for (end, id, error) in responded.collect::<Vec<_>>() {
-            self.end_effect(id, end, |_| error);
-        }
-    }
-
-    /// Emits the effects of a tool that has closed, and gives their totals. Without a `span`, they get none either.
-    pub(super) fn close_effects(&mut self, place: Parent, span: Option<&Span>) -> Vec<EffectTotals> {
-        let Some(mut log) = self.effects.logs.remove(&place) else { return Vec::new() };
-        for id in std::mem::take(&mut log.under_way) {
-            let (Some(mut effect), Some(span)) = (self.effects.live.remove(&id), span) else { continue };
-            let Standing::Placed(Placement { evidence, .. }) = effect.standing else { continue };
-            // A shell that waits for more commands is no work of this tool.
-            if self.effects.is_fed_shell(id) {
-                log.withdraw(effect.leaf.kind);
-                continue;
-            }
-            log.end(effect.leaf.kind, span.end, false);
-            let lingering = &mut self.effects.log(Parent { tool: None, ..place }).lingering;
-            if lingering.len() < MAX_LINGERING {
-                lingering.insert(id);
-                effect.standing = Standing::Lingering { run: place.run, tool: span.context, evidence };
-                self.effects.insert(id, effect);
-            } else {
-                log.omit(effect.leaf.kind);
-            }
-        }
-        let (spans, totals) = log.close();
-        if let (Some(run), Some(_)) = (self.open.run(place.run), span) {
-            spans.into_iter().for_each(|span| self.output.push(run.label(span)));
-        }
-        totals
-    }
-
-    /// The same for those directly under a run that has ended. What is still under way in it is cut off.
-    pub(super) fn close_run_effects(&mut self, id: RunId, run: &Run) -> Vec<EffectTotals> {
-        let Some(mut log) = self.effects.logs.remove(&Parent { run: id, tool: None }) else {
-            return Vec::new();
-        };
-        for id in std::mem::take(&mut log.under_way).into_iter().chain(std::mem::take(&mut log.lingering)) {
-            let Some(mut effect) = self.effects.live.remove(&id) else { continue };
-            effect.leaf.set(names::UNFINISHED, Some(true));
-            effect.end = Some(run.last());
-            let (kind, span_id) = (effect.leaf.kind, self.output.span_id());
-            match effect.standing {
-                Standing::Lingering { tool, evidence, .. } => {
-                    self.output.push(run.label(span_of(effect, span_id, tool, evidence, run)));
-                }
-                _ if self.effects.is_fed_shell(id) => {
-                    log.withdraw(kind);
-                }
-                Standing::Placed(Placement { evidence, is_early, .. }) => {
-                    log.end(kind, run.last(), false);
-                    log.offer(span_of(effect, span_id, run.context(), evidence, run), is_early);
-                }
-                Standing::Waiting { .. } => debug_assert!(false, "a log lists only placed effects"),
-            }
-        }
-        let (spans, totals) = log.close();
-        spans.into_iter().for_each(|span| self.output.push(run.label(span)));
-        totals
     }
 
     fn exec(&mut self, exec: Exec<'_>) {
@@ -265,24 +199,30 @@ impl Tree {
             Standing::Placed(placement) => {
                 self.effects.log(placement.parent).under_way.remove(&id);
                 self.enter(effect, placement);
+                self.review_straggler(placement.parent.run);
             }
-            Standing::Lingering { run, tool, evidence } => {
+            Standing::Lingering { run, tool, since, evidence } => {
+                // A response that is left unread ends only when its connection is closed, which says nothing.
+                if end > since && effect.leaf.get(names::RESPONSE_SIZE).is_none() {
+                    effect.end = effect.responded.or(effect.end);
+                }
                 let Some(open) = self.open.run(run) else { return };
                 self.effects.log(Parent { run, tool: None }).lingering.remove(&id);
                 let own = self.output.span_id();
-                self.output.push(open.label(span_of(effect, own, tool, evidence, open)));
+                self.output.push(open.label(effect.into_span(own, tool, evidence, open)));
+                self.review_straggler(run);
             }
         }
     }
 
     /// Puts an effect that has ended into its parent's log.
-    fn enter(&mut self, effect: Effect, Placement { parent, evidence, is_early, .. }: Placement) {
+    pub(super) fn enter(&mut self, effect: Effect, Placement { parent, evidence, is_early, .. }: Placement) {
         let Some(run) = self.open.run(parent.run) else {
             return debug_assert!(false, "an effect is placed only while its run is open");
         };
         let above = parent.tool.and_then(|id| self.open.tool(id)).map_or(run.context(), Tool::context);
         let kind = effect.leaf.kind;
-        let span = span_of(effect, self.output.span_id(), above, evidence, run);
+        let span = effect.into_span(self.output.span_id(), above, evidence, run);
         if let Some(tool) = parent.tool {
             self.open.note_tool_activity(tool, span.end);
         }
@@ -290,11 +230,4 @@ impl Tree {
         log.end(kind, span.end, span.error.is_some());
         log.offer(span, is_early);
     }
-}
-
-fn span_of(effect: Effect, own: SpanId, parent: SpanContext, evidence: Evidence, run: &Run) -> Span {
-    let process = effect.process.unwrap_or_else(|| run.heading().process.clone());
-    let (end, kind) = (effect.end.unwrap_or(effect.start), SpanKind::Leaf(Box::new(effect.leaf)));
-    let span = Origin::under(parent, None).span(own, effect.start, end, process, kind);
-    Span { error: effect.error, evidence: Some(evidence), ..span }
 }

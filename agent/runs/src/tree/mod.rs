@@ -7,6 +7,7 @@ mod begin;
 mod close;
 mod effects;
 mod finish;
+mod logs;
 mod retrieval;
 
 use std::collections::BTreeSet;

@@ -129,6 +129,25 @@ fn a_request_whose_body_is_never_read_ends_with_its_response_s_head() {
 }
 
 #[test]
+fn a_run_waits_a_little_to_hear_when_a_request_ended() {
+    for (seconds, is_unfinished) in [(5, false), (7, true)] {
+        let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
+        sim.step(&mut chat, ask("download", "report-7"));
+        let call = sim.begin_fetch(1, "GET", "/report-7");
+        let call = Call { end: sim.advance(), ..call };
+        sim.step(&mut chat, text("Done"));
+        sim.wait(seconds);
+        sim.event(CallEvent::Finished(Box::new(call.clone())));
+        assert_eq!(sim.tree(), "run:answered(a download(GET) a)");
+        let (span, leaf) = sim.shutdown().leaf("GET");
+        assert_eq!(
+            (leaf.get(names::UNFINISHED).is_some(), span.end != call.end),
+            (is_unfinished, is_unfinished)
+        );
+    }
+}
+
+#[test]
 fn outside_a_tool_nothing_gets_a_span() {
     let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
     sim.fetch(1, "before", "/x");
