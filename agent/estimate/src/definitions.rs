@@ -72,9 +72,13 @@ impl<'a> Types<'a> {
         } else if literals.exists() {
             literals.each().map(literal).collect()
         } else {
+            // Gemini spells types in capitals. One that is listed twice would double the work at each level.
             let mut seen = HashSet::default();
-            let names = schema.get("type").each().map(|name| name.str().raw());
-            names.filter(|name| seen.insert(*name)).map(|name| self.named(name, schema, depth)).collect()
+            let names = schema.get("type").each().map(|name| name.str().decode().to_ascii_lowercase());
+            names
+                .filter(|name| seen.insert(name.clone()))
+                .map(|name| self.named(name, schema, depth))
+                .collect()
         };
         if union.is_empty() { "any".to_owned() } else { union.join(" | ") }
     }
@@ -95,12 +99,12 @@ impl<'a> Types<'a> {
         Some(written)
     }
 
-    fn named(&mut self, name: &[u8], schema: Json<'a>, depth: usize) -> String {
-        match name {
-            b"object" | b"OBJECT" => self.object(schema, depth),
-            b"array" | b"ARRAY" => self.unnamed(schema.get("items"), depth + 1) + "[]",
-            b"integer" => "number".to_owned(),
-            _ => Str::new(name).decode().into_owned(),
+    fn named(&mut self, name: String, schema: Json<'a>, depth: usize) -> String {
+        match name.as_str() {
+            "object" => self.object(schema, depth),
+            "array" => self.unnamed(schema.get("items"), depth + 1) + "[]",
+            "integer" => "number".to_owned(),
+            _ => name,
         }
     }
 
@@ -175,6 +179,13 @@ mod tests {
         let members =
             "// Unit\n// Of heat\nunit?: \"c\" | \"f\", // default: c\ntrees?: // Tree\n{ next?: any }[],\n";
         assert!(written(rich).ends_with(&format!("(_: {{\n{members}}}) => any;\n\n")), "{}", written(rich));
+    }
+
+    #[test]
+    fn a_type_that_is_listed_twice_is_written_once() {
+        let level = r#"{"type":["object","OBJECT","object"],"properties":{"a":"#;
+        let schema = format!("{}{{}}{}", level.repeat(30), "}}".repeat(30));
+        assert!(written(&schema).len() < schema.len());
     }
 
     #[test]

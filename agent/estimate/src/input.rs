@@ -191,7 +191,7 @@ impl Tally<'_> {
         let is_result = |entry: &Entry<'_>| matches!(entry.kind, Kind::Result | Kind::Text | Kind::Data);
         let results: Vec<_> = turn.iter().copied().filter(is_result).collect();
         let mut names = asked.iter().filter(|entry| entry.kind == Kind::Call);
-        let name = names.next();
+        let mut name = names.next();
         if names.next().is_some() {
             self.input.tokens += PARALLEL_RESULT;
             return self.rendered(("results", &results), || calls::parallel_results(&results));
@@ -199,7 +199,7 @@ impl Tally<'_> {
         for entry in results {
             if entry.kind == Kind::Result {
                 self.input.tokens += RESULT;
-                name.map_or(Some(()), |&name| self.content(name))?;
+                name.take().map_or(Some(()), |&name| self.content(name))?;
             }
             self.content(entry)?;
         }

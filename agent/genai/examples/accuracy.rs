@@ -105,7 +105,7 @@ fn group(stated: &Inference, lower_bound: bool) -> &'static str {
             "OpenAI, reasoning models that did"
         }
         Family::OSeries | Family::Gpt5 | Family::Gpt5Optional => "OpenAI, reasoning models that did not",
-        _ if lower_bound => "OpenAI, media or hosted tools",
+        _ if lower_bound => "OpenAI, other lower bounds",
         _ => "OpenAI, text and tools",
     }
 }
