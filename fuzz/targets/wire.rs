@@ -2,62 +2,17 @@
 
 #![no_main]
 
+mod chunks;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../agent/wire/tests/wire/support/record.rs"]
 mod record;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use overhear_fuzz::{limits, steps};
-use overhear_model::chunk::{Chunk, ChunkKind, Closing, Connection, ConnectionId, Direction, Transport};
-use overhear_model::time::Time;
-use overhear_wire::Wire;
+use overhear_fuzz::limits;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&options, script)) = input.split_first() else { return };
-    let limits = limits(options);
-    let mut wire = Wire::new(limits, Arc::default());
     let mut sink = record::Recorder::default();
     sink.count_only = true;
-    let (mut time, mut connection, mut offsets) = (Time(0), ConnectionId(0), [0u64; 2]);
-    for (action, bytes) in steps(script) {
-        // Lower case is what the observed end sends, and upper case what it receives.
-        let direction = if action.is_ascii_lowercase() { Direction::Sent } else { Direction::Received };
-        let offset = &mut offsets[direction as usize];
-        let number = str::from_utf8(bytes).ok().and_then(|digits| digits.parse::<u32>().ok()).map(u64::from);
-        let opened;
-        let kind = match action {
-            b'o' | b'O' => {
-                (connection, offsets) = (ConnectionId(connection.0 + 1), [0; 2]);
-                let transport = if action == b'o' { Transport::Tls } else { Transport::Stdio };
-                opened = Arc::new(Connection { id: connection, transport, ..Connection::default() });
-                ChunkKind::Open(&opened)
-            }
-            b'g' | b'G' => {
-                *offset += number.unwrap_or(0);
-                ChunkKind::Gap { direction, len: number }
-            }
-            b'f' | b'F' => ChunkKind::Finish(direction),
-            b'c' => ChunkKind::Close(Closing::Local),
-            b'C' => ChunkKind::Close(Closing::Remote),
-            b't' => {
-                time = time + Duration::from_secs(number.unwrap_or(3).min(3600));
-                wire.tick(time, &mut sink);
-                continue;
-            }
-            _ => {
-                *offset += bytes.len() as u64;
-                ChunkKind::Data { direction, offset: *offset - bytes.len() as u64, bytes }
-            }
-        };
-        time = time + Duration::from_millis(1);
-        wire.chunk(Chunk { connection, time, kind }, &mut sink);
-        assert!(wire.memory() <= limits.wire_memory());
-    }
-    for connection in (1..=connection.0).map(ConnectionId) {
-        wire.chunk(Chunk { connection, time, kind: ChunkKind::Close(Closing::Unobserved) }, &mut sink);
-    }
+    chunks::play(script, limits(options), &mut sink);
     assert!(sink.exchanges.iter().all(|seen| seen.ending.is_some()), "an exchange never finished");
-    assert_eq!(wire.memory(), 0);
 });

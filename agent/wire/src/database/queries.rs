@@ -99,6 +99,7 @@ impl Queries {
             is_search: Cell::new(false),
         };
         cx.sink.query(QueryEvent { query: id, time: began, kind: QueryEventKind::Start(&query) });
+        self.has_overlapped |= !self.open.is_empty();
         self.open.push_back(id);
         self.has_searched |= query.is_search.get();
         Started { id, wants_rows: query.is_search.get() }

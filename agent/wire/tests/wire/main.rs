@@ -2,6 +2,7 @@
 
 mod bodies;
 mod calls;
+mod databases;
 mod grpc;
 mod heads;
 mod http1;
@@ -10,6 +11,7 @@ mod limits;
 mod properties;
 mod reasons;
 mod recovery;
+mod requests;
 mod skips;
 mod support;
 mod websocket;

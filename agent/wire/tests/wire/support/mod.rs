@@ -3,6 +3,7 @@
 pub mod conversation;
 pub mod encode;
 pub mod h2;
+pub mod leaves;
 mod record;
 pub mod ws;
 
