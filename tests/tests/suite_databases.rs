@@ -40,7 +40,9 @@ impl Clients {
     fn check(&self, client: &str, (system, port): (&str, u16), expected: &str) -> Result<Observed> {
         let check = |tls| {
             let seen = self.observe(client, tls)?;
-            let queries = under_tool(&seen.spans);
+            let mut queries = under_tool(&seen.spans);
+            // One client starts programs to learn the system's name.
+            queries.retain(|span| span["process.pid"].is_null());
             assert_eq!(outline(&queries, &[ROWS]), expected, "{client}, TLS: {tls}\n{}", seen.stderr);
             for query in queries {
                 assert_eq!(query["db.system.name"], system);

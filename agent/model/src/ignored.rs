@@ -45,6 +45,7 @@ crate::reasons! {
         Housekeeping = "housekeeping": "The request only keeps up an MCP session, or counts tokens.",
         EffectLimit = "effect_limit": "Too many requests and queries are open for --max-memory.",
         QueryUnpaired = "query_unpaired": "A query's answer was lost, or could not be told from another's.",
+        QueryMalformed = "query_malformed": "A database's message breaks the rules of its protocol.",
         DatabaseMode = "database_mode": "The database's connection is compressed, replicates or has no replies.",
 
         // Messages that could not be followed.

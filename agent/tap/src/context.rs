@@ -9,6 +9,7 @@ use overhear_model::ignored::Ignored;
 use overhear_model::limits::Limits;
 use overhear_model::process::Process;
 
+use crate::agents::Agents;
 use crate::tcp::Ends;
 use crate::{KeyLog, Warning};
 
@@ -26,6 +27,7 @@ pub type Describe = Box<dyn FnMut(Addresses) -> Option<Arc<Process>>>;
 pub(crate) struct Context<'a> {
     pub config: Config,
     pub sink: &'a mut dyn ChunkSink,
+    pub agents: Agents,
     warned: Vec<Discriminant<Warning>>,
     unknown: Arc<Process>,
     last_id: u64,
@@ -33,7 +35,14 @@ pub(crate) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(config: Config, sink: &'a mut dyn ChunkSink) -> Self {
-        Self { config, sink, warned: Vec::new(), unknown: Arc::default(), last_id: 0 }
+        Self {
+            config,
+            sink,
+            agents: Agents::default(),
+            warned: Vec::new(),
+            unknown: Arc::default(),
+            last_id: 0,
+        }
     }
 
     pub fn warn(&mut self, warning: Warning) {

@@ -6,6 +6,7 @@
 
 #![deny(unsafe_code)]
 
+mod agents;
 mod context;
 mod file;
 mod live;

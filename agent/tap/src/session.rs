@@ -1,10 +1,12 @@
 //! What a TCP connection carries: gets past a proxy's CONNECT and TLS, and yields chunks.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use overhear_model::chunk::{Addresses, Chunk, ChunkKind, Closing, ConnectionId, Direction, Transport};
 use overhear_model::ignored::Ignored;
 use overhear_model::memory::allocation;
+use overhear_model::process::Process;
 use overhear_model::reorder::Piece;
 use overhear_model::time::Time;
 
@@ -43,9 +45,21 @@ struct Output {
     /// Whether `client` rests on more than port numbers.
     certain: bool,
     transport: Transport,
+    /// Both are `None` until it opens.
     id: Option<ConnectionId>,
+    process: Option<Arc<Process>>,
     offsets: [u64; 2],
+    demand: Demand,
     clock: Time,
+}
+
+/// When the sink wants the connection's bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Demand {
+    Always,
+    InAgent,
+    /// Bytes have been dropped since, because the process is no agent.
+    Paused,
 }
 
 impl Session {
@@ -57,6 +71,8 @@ impl Session {
             certain: false,
             transport: Transport::Tcp,
             id: None,
+            process: None,
+            demand: Demand::Always,
             offsets: [0; 2],
             clock: Time(0),
         };
@@ -100,6 +116,13 @@ impl Session {
             None => Closing::Unobserved,
         };
         self.output.close(closing, context);
+    }
+
+    /// Yields its bytes only once its process is an agent.
+    pub fn let_idle(&mut self) {
+        if self.output.demand == Demand::Always {
+            self.output.demand = Demand::InAgent;
+        }
     }
 
     pub fn id(&self) -> Option<ConnectionId> {
@@ -235,8 +258,26 @@ impl Output {
 
     fn data(&mut self, direction: Direction, bytes: &[u8], context: &mut Context<'_>) {
         self.open(context);
+        if !self.is_wanted(direction, context) {
+            return;
+        }
         self.send(ChunkKind::Data { direction, offset: self.offsets[direction as usize], bytes }, context);
         self.offsets[direction as usize] += bytes.len() as u64;
+    }
+
+    /// A pause ends with bytes of the client's, and leaves a gap in both directions.
+    fn is_wanted(&mut self, direction: Direction, context: &mut Context<'_>) -> bool {
+        let is_agent = || self.process.as_ref().is_some_and(|process| context.agents.include(process));
+        match self.demand {
+            Demand::Always => {}
+            Demand::InAgent if is_agent() => {}
+            Demand::Paused if direction == Direction::Sent && is_agent() => {
+                self.demand = Demand::InAgent;
+                Direction::BOTH.into_iter().for_each(|direction| self.gap(direction, None, context));
+            }
+            Demand::InAgent | Demand::Paused => self.demand = Demand::Paused,
+        }
+        self.demand != Demand::Paused
     }
 
     fn gap(&mut self, direction: Direction, len: Option<u64>, context: &mut Context<'_>) {
@@ -250,7 +291,9 @@ impl Output {
             let addresses = Addresses { local: self.ends[self.client], remote: self.ends[1 - self.client] };
             let connection = context.connection(self.transport, addresses);
             self.id = Some(connection.id);
+            self.process = Some(connection.process.clone());
             self.offsets = [0; 2];
+            self.demand = Demand::Always;
             self.send(ChunkKind::Open(&connection), context);
         }
     }
@@ -261,8 +304,10 @@ impl Output {
     }
 
     fn send(&self, kind: ChunkKind<'_>, context: &mut Context<'_>) {
-        if let Some(connection) = self.id {
-            context.sink.chunk(Chunk { connection, time: self.clock, kind });
+        let (Some(connection), Some(process)) = (self.id, &self.process) else { return };
+        context.sink.chunk(Chunk { connection, time: self.clock, kind });
+        while let Some(agent) = context.sink.poll_agent() {
+            context.agents.add(agent, process);
         }
     }
 }

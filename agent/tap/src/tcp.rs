@@ -75,9 +75,11 @@ impl Flows {
         }
         self.update(ends, context, |flow, context| flow.segment(side, segment, context));
         while let Some((id, skip)) = context.sink.poll_skip() {
-            // A partial skip would save nothing: bytes in order are never copied.
-            if let (Skip::Connection, Some(&ends)) = (skip, self.ids.get(&id)) {
-                self.update(ends, context, Flow::ignore);
+            match (skip, self.ids.get(&id)) {
+                (Skip::Connection, Some(&ends)) => self.update(ends, context, Flow::ignore),
+                (Skip::WhileIdle, Some(&ends)) => self.update(ends, context, |flow, _| flow.let_idle()),
+                // A partial skip would save nothing: bytes in order are never copied.
+                _ => {}
             }
         }
         self.enforce_limits(context);

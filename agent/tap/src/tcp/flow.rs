@@ -132,6 +132,10 @@ impl Flow {
         self.session.close(None, self.window.last, context);
     }
 
+    pub fn let_idle(&mut self) {
+        self.session.let_idle();
+    }
+
     pub fn id(&self) -> Option<ConnectionId> {
         self.session.id()
     }

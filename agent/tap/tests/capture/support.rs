@@ -139,6 +139,7 @@ impl Seen {
 }
 
 /// A sink that checks the contract of chunks, and asks to ignore connections that speak SSH.
+/// The word `idle` lets a connection idle, and `agent` makes its process one.
 #[derive(Default)]
 pub struct Outcome {
     pub connections: Vec<Seen>,
@@ -147,7 +148,8 @@ pub struct Outcome {
     pub health: Arc<Health>,
     /// The most that were open at once.
     pub peak: usize,
-    skips: Vec<ConnectionId>,
+    skips: Vec<(ConnectionId, Skip)>,
+    agent: Option<ProcessId>,
 }
 
 impl Outcome {
@@ -197,7 +199,9 @@ impl ChunkSink for Outcome {
                 assert_eq!(offset, seen.offsets[direction as usize]);
                 seen.offsets[direction as usize] += bytes.len() as u64;
                 seen.add(direction, bytes);
-                self.skips.extend(bytes.starts_with(b"SSH-").then_some(chunk.connection));
+                self.skips.extend(bytes.starts_with(b"SSH-").then_some((chunk.connection, Skip::Connection)));
+                self.skips.extend((bytes == b"idle").then_some((chunk.connection, Skip::WhileIdle)));
+                self.agent = (bytes == b"agent").then_some(seen.connection.process.id);
             }
             ChunkKind::Gap { direction, len } => {
                 seen.offsets[direction as usize] += len.unwrap_or(0);
@@ -209,7 +213,11 @@ impl ChunkSink for Outcome {
     }
 
     fn poll_skip(&mut self) -> Option<(ConnectionId, Skip)> {
-        self.skips.pop().map(|id| (id, Skip::Connection))
+        self.skips.pop()
+    }
+
+    fn poll_agent(&mut self) -> Option<ProcessId> {
+        self.agent.take()
     }
 
     fn process_exit(&mut self, _: ProcessId, _: Time) {

@@ -215,3 +215,18 @@ fn when_memory_is_short_only_the_largest_hole_is_given_up() {
     assert_eq!(outcome.connections[0].stream(CLIENT), [vec![b'?'; 10_000], vec![b'x'; 190_000]].concat());
     assert_eq!(outcome.connections[1].stream(CLIENT), REQUEST);
 }
+
+#[test]
+fn an_idle_connection_is_resumed_at_the_clients_first_bytes_in_an_agent() {
+    let mut database = Peers::new(40000, [1, 2]);
+    let mut packets = database.handshake();
+    packets.extend([
+        database.data(CLIENT, b"idle"),
+        database.data(SERVER, b"a"),
+        database.data(CLIENT, b"b"),
+    ]);
+    packets.extend(Peers::new(40001, [1, 2]).converse(&[(CLIENT, b"agent")], 1460));
+    packets.extend([database.data(SERVER, b"c"), database.data(CLIENT, b"d"), database.data(SERVER, b"e")]);
+    let seen = &Outcome::of_packets(&packets).connections[0];
+    assert_eq!((seen.stream(CLIENT), seen.stream(SERVER)), (b"idle?d".to_vec(), b"?e".to_vec()));
+}

@@ -213,7 +213,7 @@ impl Database {
             let Err(fault) = self.read_message(part, input, cx) else { continue };
             match fault {
                 // Bytes after a resumption may begin anywhere, and are no loss of their own.
-                Fault::Malformed if self.queries.is_in_step() => cx.ignore(Ignored::Malformed),
+                Fault::Malformed if self.queries.is_in_step() => cx.ignore(Ignored::QueryMalformed),
                 Fault::Malformed | Fault::Unpaired => {}
                 Fault::NoRoom => cx.ignore(Ignored::EffectLimit),
                 Fault::OtherMode => {
