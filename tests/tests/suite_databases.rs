@@ -42,7 +42,7 @@ impl Clients {
             let seen = self.observe(client, tls)?;
             let mut queries = under_tool(&seen.spans);
             // One client starts programs to learn the system's name.
-            queries.retain(|span| span["process.pid"].is_null());
+            queries.retain(|span| span["process.exit.code"].is_null());
             assert_eq!(outline(&queries, &[ROWS]), expected, "{client}, TLS: {tls}\n{}", seen.stderr);
             for query in queries {
                 assert_eq!(query["db.system.name"], system);
@@ -76,8 +76,6 @@ fn check_mysql(flavour: Flavour) -> Result<()> {
     Clients::with(|clients| {
         const MYSQL: (&str, u16) = ("mysql", 3306);
         let _server = Server::mysql(&clients.mock, flavour)?;
-        // MySQL takes a password in plaintext only after one login under TLS.
-        clients.observe("pymysql", true)?;
         let seen = clients.check("mysql2", MYSQL, "SELECT 1, SELECT 2, DO, SHOW !1064")?;
         assert_eq!(under_tool(&seen.spans)[0]["overhear.link.evidence"], "argument");
         clients.check("connector", MYSQL, "SET, SET, SELECT 2, SELECT 2, DELETE !1146")?;

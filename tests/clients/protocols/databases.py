@@ -146,7 +146,9 @@ def searches(item):
         db = await asyncpg.connect(POSTGRES)
         await pgvector.asyncpg.register_vector(db)
         for limit in (1, 3):
-            await db.fetch("SELECT *, embedding <-> $1 AS distance FROM notes ORDER BY distance LIMIT $2", vector, limit)
+            await db.fetch(
+                "SELECT *, embedding <-> $1 AS distance FROM notes ORDER BY distance LIMIT $2", vector, limit
+            )
         await db.close()
 
     with psycopg.connect(POSTGRES, autocommit=True) as db:
@@ -168,7 +170,9 @@ def rag():
     vector = one_tool.post("embeddings", model="embedder", input="brass lantern")["data"][0]["embedding"]
     with psycopg.connect(POSTGRES, autocommit=True) as db:
         db.execute("CREATE TEMP TABLE facts (content text, embedding vector)")
-        db.execute("INSERT INTO facts VALUES ('The brass lantern is kept in the well house, by the keys.', %s)", [vector])
+        db.execute(
+            "INSERT INTO facts VALUES ('The brass lantern is kept in the well house, by the keys.', %s)", [vector]
+        )
         [(found,)] = db.execute("SELECT content FROM facts ORDER BY embedding <=> %s LIMIT 1", [str(vector)])
     one_tool.chat([{"role": "user", "content": f"Context: {found}\nWhere is it?"}])
 
