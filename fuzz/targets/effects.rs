@@ -26,6 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 assert!(open.insert(call.id));
             }
             CallEvent::Finished(call) => assert!(open.remove(&call.id) && call.end >= call.start),
+            CallEvent::Responded(call) => assert!(open.contains(&call.id)),
             CallEvent::Withdrawn(id) => assert!(open.remove(&id)),
             CallEvent::Serving(serving) => served = serving.open,
         }

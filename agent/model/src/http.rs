@@ -206,17 +206,6 @@ pub enum Ending {
     Unknown(Incomplete),
 }
 
-impl Ending {
-    /// The `error.type` of a call that ended so before its answer did.
-    pub fn error(self) -> Option<&'static str> {
-        match self {
-            Self::Cancelled => Some("cancelled"),
-            Self::ConnectionClosed => Some("connection_closed"),
-            Self::Complete | Self::Unknown(_) => None,
-        }
-    }
-}
-
 /// Why a call was not seen whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Incomplete {

@@ -68,6 +68,11 @@ fn a_request_fails_by_its_status_or_by_being_cut() {
         "GET 200 !connection_closed"
     );
     assert_eq!(outline(b"HTTP/1.0 200 OK\r\n\r\nall of it", Closing::Local), "GET 200");
+    assert_eq!(outline(b"HTTP/1.1 200 OK\r\ncontent-length: 16384\r\n\r\n", Closing::Local), "GET 200");
+    assert_eq!(
+        outline(b"HTTP/1.1 200 OK\r\ncontent-length: 16385\r\n\r\n", Closing::Local),
+        "GET 200 !cancelled"
+    );
 
     let mut server = Encoder::default();
     let head = server.response(1, "200", &[]);
@@ -75,6 +80,16 @@ fn a_request_fails_by_its_status_or_by_being_cut() {
     let mut session = Session::with_effects();
     session.request(h2::preface()).request(Encoder::default().post(1, "/shop.Cart/Add", ""));
     assert_eq!(session.response(head).response(trailers).outline(), "POST 200 !UNAVAILABLE");
+}
+
+#[test]
+fn a_status_is_given_even_if_its_body_is_never_read() {
+    let mut session = Session::with_effects();
+    session.request(get("/")).response("HTTP/1.1 503 Busy\r\ncontent-length: 4\r\n\r\n");
+    let Some(CallEvent::Responded(call)) = std::iter::from_fn(|| session.sink.poll()).last() else {
+        panic!()
+    };
+    assert_eq!((call.status, call.error.as_deref()), (Some(503), Some("503")));
 }
 
 #[test]

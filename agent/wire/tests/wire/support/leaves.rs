@@ -31,6 +31,7 @@ impl Session<Effects> {
         while let Some(event) = self.sink.poll() {
             match event {
                 CallEvent::Requested(call) => assert!(open.insert(call.id, call.clues.trail).is_none()),
+                CallEvent::Responded(call) => assert!(open.contains_key(&call.id)),
                 CallEvent::Withdrawn(id) => assert!(open.remove(&id).is_some()),
                 CallEvent::Finished(call) => {
                     let CallKind::Leaf(leaf) = call.kind.clone() else { panic!("it is no leaf") };
