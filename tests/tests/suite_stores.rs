@@ -37,39 +37,45 @@ fn line(span: &Span) -> String {
     span.name.clone() + &facts.collect::<String>()
 }
 
-/// Runs a function of `clients.py` without and with `--content`, beside the servers that `serve` starts.
-///
-/// A line of `expected` that ends in `?` is of a call that has the query's text as content.
-fn check(
+/// Gives `test` a function of `clients.py` to run, in a network that has only the servers that `serve` starts.
+fn with_client(
     client: &str,
-    expected: &[&str],
     serve: impl FnOnce(&Python, &Mock) -> Result<Vec<Process>>,
+    test: impl FnOnce(&Command) -> Result<()>,
 ) -> Result<()> {
-    let (current, older) = (Python::named("stores")?, Python::named("stores-older")?);
-    let python = if client.starts_with("older_") { &older } else { &current };
+    let current = Python::named("stores")?;
+    let python = Python::named(if client.starts_with("older_") { "stores-older" } else { "stores" })?;
     let home = tempfile::tempdir()?;
     in_private_network(|| {
-        let mock = Mock::start(json!([]))?;
+        let mock = Mock::start(json!([{"when": {"has_tools": true, "results": 0}, "reply": {"tool_calls": [
+            {"name": "lookup", "arguments": {"words": "refund policy"}},
+            {"name": "recall", "arguments": {"words": "earlier orders"}},
+        ]}}]))?;
         let _servers = serve(&current, &mock)?;
         let mut command = python.script("tests/clients/stores/clients.py");
         command.arg(client).envs(mock.env()).env("HOME", home.path());
-        command.env("MEM0_TELEMETRY", "False").env("ANONYMIZED_TELEMETRY", "False");
-
-        let seen = Observer::new().args(["-v"]).run(&command)?;
-        let lines: Vec<_> = expected.iter().map(|line| line.trim_end_matches('?')).collect();
-        assert_eq!(in_order(&seen.spans).into_iter().map(line).collect::<Vec<_>>(), lines, "{}", seen.stderr);
-        for output in [fs::read_to_string(&seen.file)?, seen.stdout, seen.stderr] {
-            assert!(!output.contains(MARK), "{output}");
-        }
-
-        let seen = Observer::new().args(["--content", "SPAN_ONLY"]).run(&command)?;
-        assert!(!fs::read_to_string(&seen.file)?.contains("planted-alice"));
-        assert_eq!(seen.spans.len(), expected.len());
-        for (span, line) in in_order(&seen.spans).into_iter().zip(expected) {
-            check_content(span, line);
-        }
-        Ok(())
+        test(command.env("MEM0_TELEMETRY", "False").env("ANONYMIZED_TELEMETRY", "False"))
     })
+}
+
+fn run_without_content(command: &Command) -> Result<Spans> {
+    let seen = Observer::new().args(["-v"]).run(command)?;
+    for output in [&fs::read_to_string(&seen.file)?, &seen.stdout, &seen.stderr] {
+        assert!(!output.contains(MARK), "{output}");
+    }
+    Ok(seen.spans)
+}
+
+/// Runs a client without and with `--content`. A line that ends in `?` is of a call that has the query's text.
+fn check(command: &Command, expected: &[&str]) -> Result<()> {
+    let lines: Vec<_> = expected.iter().map(|line| line.trim_end_matches('?')).collect();
+    assert_eq!(in_order(&run_without_content(command)?).into_iter().map(line).collect::<Vec<_>>(), lines);
+
+    let seen = Observer::new().args(["--content", "SPAN_ONLY"]).run(command)?;
+    assert!(!fs::read_to_string(&seen.file)?.contains("planted-alice"));
+    assert_eq!(seen.spans.len(), expected.len());
+    in_order(&seen.spans).into_iter().zip(expected).for_each(|(span, line)| check_content(span, line));
+    Ok(())
 }
 
 fn in_order(spans: &Spans) -> Vec<&Span> {
@@ -92,29 +98,53 @@ fn check_content(span: &Span, line: &str) {
     }
 }
 
-fn against_mock(client: &str, expected: &[&str]) -> Result<()> {
-    let pinecone = Python::named("stores-older")?;
-    check(client, expected, |python, mock| {
-        let script = "tests/clients/stores/mock.py";
-        let mut servers = vec![Process::start(python.script(script).arg(mock.server_pem_file()))?];
-        if client.contains("pinecone") {
-            servers
-                .push(Process::start(pinecone.script(script).arg(mock.server_pem_file()).arg("pinecone"))?);
-        }
-        servers.iter_mut().try_for_each(|server| server.wait_for("ready"))?;
-        Ok(servers)
-    })
+fn with_mock(client: &str, test: impl FnOnce(&Command) -> Result<()>) -> Result<()> {
+    let older = Python::named("stores-older")?;
+    let serve = |current: &Python, mock: &Mock| {
+        let start = |python: &Python, services: &str| {
+            let mut command = python.script("tests/clients/stores/mock.py");
+            let mut server = Process::start(command.arg(mock.server_pem_file()).arg(services))?;
+            server.wait_for("ready").map(|()| server)
+        };
+        let pinecone = client.contains("pinecone").then(|| start(&older, "pinecone"));
+        [start(current, "others")].into_iter().chain(pinecone).collect()
+    };
+    with_client(client, serve, test)
 }
 
-/// `command` is a program of the environment and its arguments, the last of which takes a folder.
-fn against_server(client: &str, command: &[&str], port: u16, expected: &[&str]) -> Result<()> {
+fn against_mock(client: &str, expected: &[&str]) -> Result<()> {
+    with_mock(client, |command| check(command, expected))
+}
+
+/// `program` is one of the environment's, with arguments of which the last takes a folder.
+fn against_server(client: &str, program: &[&str], port: u16, expected: &[&str]) -> Result<()> {
     let data = tempfile::tempdir()?;
-    check(client, expected, |python, _| {
-        let mut server = Command::new(python.bin(command[0]));
-        let server = Process::start(server.args(&command[1..]).arg(data.path()).env("HOME", data.path()))?;
+    let serve = |python: &Python, _: &Mock| {
+        let mut server = Command::new(python.bin(program[0]));
+        let server = Process::start(server.args(&program[1..]).arg(data.path()).env("HOME", data.path()))?;
         wait_until("the server", || TcpStream::connect(("127.0.0.1", port)).is_ok())?;
         Ok(vec![server])
-    })
+    };
+    with_client(client, serve, |command| check(command, expected))
+}
+
+fn assert_tree(client: &str, tree: &str) -> Result<()> {
+    with_mock(client, |command| run_without_content(command).map(|spans| assert_eq!(spans.tree(), tree)))
+}
+
+#[test]
+fn a_search_joins_its_embedding_and_its_prompt() -> Result<()> {
+    for (client, source) in [("answer_over_grpc", "Docs"), ("answer_over_rest", "docs")] {
+        let steps = format!("  embeddings text-embedding-3-small\n  retrieval {source}\n  chat gpt-4o\n");
+        assert_tree(client, &format!("invoke_agent\n{steps}"))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn keyword_and_memory_searches_stand_under_their_tools() -> Result<()> {
+    let tools = "  execute_tool lookup\n    retrieval docs\n  execute_tool recall\n    search_memory\n";
+    assert_tree("agent", &format!("invoke_agent\n  chat gpt-4o\n{tools}  chat gpt-4o\n"))
 }
 
 #[test]

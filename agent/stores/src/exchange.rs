@@ -34,6 +34,8 @@ pub struct Exchange {
     search: Search,
     request: Body<Question>,
     response: Body<Answer>,
+    /// As it was set when the request began.
+    reads_keywords: bool,
     /// When the response's last piece came.
     last_heard: Time,
 }
@@ -76,6 +78,7 @@ impl Exchange {
             request: Body::new(route.request, Question::new(content)),
             response: Body::new(route.response, Answer::new(content)),
             route,
+            reads_keywords: context.reads_keywords,
             last_heard: start,
         };
         exchange.identify(request.headers);
@@ -147,7 +150,7 @@ impl Exchange {
             None => question.intent != Intent::None || self.request.is_unread(),
             Some(cause) => self.route.proof == Proof::Head && cause != Incomplete::Malformed,
         };
-        if !is_call || question.intent == Intent::Keywords && !context.reads_keywords {
+        if !is_call || question.intent == Intent::Keywords && !self.reads_keywords {
             if let Some(cause) = flaw.filter(|&cause| is_limit(cause)) {
                 context.health.ignore(cause.into(), &self.call.connection);
             }

@@ -73,8 +73,8 @@ impl Stores {
         self.context.events.pop_front()
     }
 
-    /// Says whether to read searches by keywords alone. They get a span only inside a run, so reading their
-    /// answers is wasted while no run is open.
+    /// Says whether the requests that begin from now on are read if they search by keywords alone. Those get a
+    /// span only inside a run, so reading their answers is wasted on a program that calls no model.
     pub fn set_reads_keywords(&mut self, reads: bool) {
         self.context.reads_keywords = reads;
     }

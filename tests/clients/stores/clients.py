@@ -1,6 +1,7 @@
 """Makes a few calls with one service's own client library. Usage: clients.py FUNCTION"""
 
 import contextlib
+import json
 import logging
 import os
 import sys
@@ -252,6 +253,54 @@ def agentcore():
     client.create_event(**session, eventTimestamp=0, payload=[turn])
     client.delete_event(**session, eventId="1#a")
     control.delete_memory(**store)
+
+
+def chat(*messages, **options):
+    from openai import OpenAI
+
+    return OpenAI().chat.completions.create(model="gpt-4o", messages=messages, **options).choices[0].message
+
+
+def answer_from(search):
+    """Embeds the query, searches with its vector, and asks a model about the texts found."""
+    from openai import OpenAI
+
+    vector = OpenAI().embeddings.create(model="text-embedding-3-small", input=QUERY).data[0].embedding
+    chat({"role": "user", "content": "\n".join([*search(vector), QUERY])})
+
+
+def answer_over_grpc():
+    import weaviate
+
+    with weaviate.connect_to_local("127.0.0.1", HTTP_PORT, GRPC_PORT, skip_init_checks=True) as client:
+        query = client.collections.get("Docs").query
+        answer_from(lambda vector: [found.properties["body"] for found in query.near_vector(vector).objects])
+
+
+def answer_over_rest():
+    from qdrant_client import QdrantClient
+
+    search = QdrantClient(HTTP, check_compatibility=False).query_points
+    answer_from(lambda vector: [point.payload["page_content"] for point in search("docs", vector).points])
+
+
+def agent():
+    """Its two tools search by keywords, and in its memory."""
+    from elasticsearch import Elasticsearch
+    from mem0 import MemoryClient
+
+    index, memory = Elasticsearch(HTTP), MemoryClient(SECRET, HTTPS)
+    tools = {
+        "lookup": lambda words: index.search(index="docs", query={"match": {"text": words}}),
+        "recall": lambda words: memory.search(words, filters={"user_id": SECRET}),
+    }
+    offered = [{"type": "function", "function": {"name": name}} for name in tools]
+    reply = chat(*MESSAGES, tools=offered)
+    results = []
+    for call in reply.tool_calls:
+        tools[call.function.name](json.loads(call.function.arguments)["words"])
+        results.append({"role": "tool", "tool_call_id": call.id, "content": "Found."})
+    chat(*MESSAGES, reply, *results, tools=offered)
 
 
 # Clients log their errors, which quote what was planted.

@@ -1,6 +1,6 @@
 """Stands in for the stores and memory services that can't be installed. A source called `missing` fails.
 
-Usage: mock.py PEM [pinecone]. The second form serves Pinecone's gRPC, whose descriptors only its older client has.
+Usage: mock.py PEM pinecone|others. Only Pinecone's older client has the descriptors of its gRPC service.
 """
 
 import json
@@ -154,7 +154,7 @@ def main():
     server = grpc.server(ThreadPoolExecutor(2))
     pem = Path(sys.argv[1]).read_bytes()
     credentials = grpc.ssl_server_credentials([(pem, pem)])
-    if sys.argv[2:] == ["pinecone"]:
+    if sys.argv[2] == "pinecone":
         server.add_generic_rpc_handlers([pinecone()])
         server.add_insecure_port(f"127.0.0.1:{PINECONE_GRPC_PORT}")
         server.add_secure_port(f"127.0.0.1:{PINECONE_GRPCS_PORT}", credentials)

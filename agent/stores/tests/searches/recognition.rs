@@ -109,3 +109,12 @@ fn keyword_searches_can_be_left_unread() {
         assert_eq!(rig.play(&sample.exchange).is_none(), sample.summary.ends_with("in_runs"));
     }
 }
+
+#[test]
+fn a_keyword_search_goes_by_the_setting_at_its_start() {
+    let keywords = samples::elasticsearch().remove(4).exchange;
+    let mut rig = Rig::new(false);
+    rig.open(&keywords);
+    rig.stores.set_reads_keywords(false);
+    assert_eq!(rig.body(&keywords, Part::Request, 50), Interest::Keep);
+}
