@@ -53,10 +53,12 @@ pub struct Prices {
 
 #[derive(Debug, thiserror::Error)]
 pub enum PricesError {
-    #[error("{0}")]
+    #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error("expected JSON with a list of providers, each with an \"id\" and a list of \"models\"")]
     Shape,
+    #[error("it starts with a comment, which JSON does not allow")]
+    Comment,
     #[error("model {model:?} has the unknown price {key:?}")]
     UnknownPrice { model: String, key: String },
     #[error("{pattern:?} is no regular expression: {cause}")]

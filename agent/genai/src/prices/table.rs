@@ -101,6 +101,7 @@ impl Table {
             Some('[') => list(serde_json::from_str(text)?),
             Some('{') if keys()?.contains_key("providers") => serde_json::from_str(text)?,
             Some('{') if keys()?.contains_key("models") => list(vec![serde_json::from_str(text)?]),
+            Some('/' | '#') => return Err(PricesError::Comment),
             _ => return Err(PricesError::Shape),
         };
         let provider = |entry: Entry<Vec<Model>>| entry.into_provider(|models| (models.into(), ""));

@@ -125,6 +125,7 @@ fn a_bad_file_is_refused_with_its_cause() {
         (String::new(), "a list of providers"),
         ("{}".to_owned(), "a list of providers"),
         ("<html>".to_owned(), "a list of providers"),
+        ("// Ours\n[]".to_owned(), "a comment"),
         ("[3]".to_owned(), "expected a provider"),
         (model(json!({})).replace("prices", "price"), "missing field `prices`"),
         (model(json!({"input_mtoks": 1})), "input_mtoks"),
