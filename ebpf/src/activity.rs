@@ -4,9 +4,9 @@ use core::ptr;
 
 use aya_ebpf::bindings::BPF_RB_PROD_POS;
 use aya_ebpf::helpers::generated as helpers;
-use overhear_ebpf_common::{ActivityHead, ExecEvent, ExitEvent, Lineage, Tally};
+use overhear_ebpf_common::{ActivityHead, ExecEvent, ExitEvent, GENERATIONS, Lineage, Tally};
 
-use crate::emit::{self, opaque};
+use crate::emit::{self, opaque, turns};
 use crate::kernel::{Task, now};
 use crate::maps::{ACTIVITY, RECORDS, count, raw, zeroed};
 
@@ -40,7 +40,8 @@ pub fn exit(task: Task, peak_pages: u64) {
 #[inline(never)]
 pub fn lineage(mut task: Task, lineage: &mut Lineage) {
     let level = task.namespace_level();
-    for birth in lineage {
+    for index in turns(GENERATIONS as u64) {
+        let Some(birth) = lineage.get_mut(index as usize) else { return };
         *birth = task.birth(level);
         if birth.pid <= 1 {
             birth.pid = 0;

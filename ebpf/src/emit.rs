@@ -2,6 +2,7 @@
 
 use core::arch::asm;
 use core::ffi::c_void;
+use core::ops::Range;
 use core::ptr;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
@@ -253,6 +254,12 @@ fn advance(span: &mut Span, len: u64) {
     span.at += len;
     span.offset += len;
     span.len -= len;
+}
+
+/// The turns of a loop that the compiler must not unroll. Each instruction adds to overhear's start.
+#[inline(always)]
+pub fn turns(count: u64) -> Range<u64> {
+    0..opaque(count)
 }
 
 /// Hides a value's history from the optimiser.

@@ -5,9 +5,9 @@
 //! like a call *wakes* its process and that one's descendants for a few seconds, in which their idle
 //! connections are copied. An [`Allowance`] bounds the cost to a process that only seems to call a model.
 
-use overhear_ebpf_common::{Allowance, Config, Member, Record, Source, Span, Stream, Tally};
+use overhear_ebpf_common::{Allowance, Config, Member, Record, Span, Stream, Tally};
 
-use crate::emit::{Origin, skip_slot};
+use crate::emit::{Origin, skip_slot, turns};
 use crate::kernel::filled;
 use crate::maps::{count, flag, store, tally, volatile};
 use crate::scope;
@@ -15,7 +15,7 @@ use crate::scope;
 /// Long enough for a parsing side that is far behind.
 const AWAKE_SECONDS: u32 = 5;
 /// How many ancestors can wake a process.
-const ANCESTORS: usize = 6;
+const ANCESTORS: u64 = 6;
 /// In kibibytes, each record being at least one. The first is for each connection, so that one which
 /// has been quiet is copied however busy the others are. The second fills the ring enough to wake its reader.
 const STREAM_ALLOWANCE: u32 = 32;
@@ -27,8 +27,12 @@ pub fn is_wanted(stream: &mut Stream, direction: u16, span: &Span, origin: impl 
     if !flag(Config::EFFECTS) {
         return true;
     }
+    // Copying resumes only where a write begins.
+    if stream.paused != 0 && (direction != Record::SENT || stream.in_write != 0) {
+        return false;
+    }
     if let Some(slot) = skip_slot(stream) {
-        if volatile(&slot.idle) != 0 && !may_copy_idle(stream, span) {
+        if volatile(&slot.idle) != 0 && !may_copy_idle(stream, direction, span) {
             stream.paused = 1;
             return false;
         }
@@ -38,9 +42,6 @@ pub fn is_wanted(stream: &mut Stream, direction: u16, span: &Span, origin: impl 
         }
     }
     if stream.paused != 0 {
-        if direction != Record::SENT || stream.in_write != 0 {
-            return false;
-        }
         stream.paused = 0;
         // The reader must not take the answers that it missed for the answer to this.
         let received = usize::from(Record::RECEIVED);
@@ -84,41 +85,40 @@ fn starts_call(direction: u16, span: &Span, origin: impl Origin) -> bool {
 }
 
 #[inline(never)]
-fn may_copy_idle(stream: &mut Stream, span: &Span) -> bool {
+fn may_copy_idle(stream: &mut Stream, direction: u16, span: &Span) -> bool {
     let now = seconds(span.time);
     if tally(Tally::AwakeUntil) <= now.into() {
         return false;
     }
-    let Some(member) = awake_member(&stream.source, now) else { return false };
+    let Some(member) = scope::member(stream.source.pid) else { return false };
+    if direction == Record::SENT && member.awake_until <= now {
+        wake_with_ancestor(member, now);
+    }
+    if volatile(&member.awake_until) <= now {
+        return false;
+    }
     let cost = (span.len >> 10) as u32 + 1;
     spend(&mut stream.allowance, now, cost, STREAM_ALLOWANCE)
         || spend(&mut member.allowance, now, cost, PROCESS_ALLOWANCE)
 }
 
+/// Wakes a member if one of its ancestors is awake.
 #[inline(never)]
-fn awake_member(source: &Source, now: u32) -> Option<&'static mut Member> {
-    let member = scope::member(source.pid)?;
+fn wake_with_ancestor(member: &mut Member, now: u32) {
     let wakes = tally(Tally::Wakes) as u32;
-    if member.awake_until <= now && member.wakes_seen != wakes {
-        if let Some(until) = ancestor_awake_until(member.parent, now) {
-            member.awake_until = until;
-        } else {
-            member.wakes_seen = wakes;
-        }
+    if member.wakes_seen == wakes {
+        return;
     }
-    (volatile(&member.awake_until) > now).then_some(member)
-}
-
-#[inline(never)]
-fn ancestor_awake_until(mut pid: u32, now: u32) -> Option<u32> {
-    for _ in 0..ANCESTORS {
-        let ancestor = scope::member(pid)?;
+    let mut pid = member.parent;
+    for _ in turns(ANCESTORS) {
+        let Some(ancestor) = scope::member(pid) else { break };
         if ancestor.awake_until > now {
-            return Some(ancestor.awake_until);
+            member.awake_until = ancestor.awake_until;
+            return;
         }
         pid = ancestor.parent;
     }
-    None
+    member.wakes_seen = wakes;
 }
 
 #[inline(never)]

@@ -8,9 +8,10 @@ use aya_ebpf::helpers::generated as helpers;
 use overhear_ebpf_common::Config;
 
 use crate::config;
+use crate::emit::turns;
 
 /// How deep overhear's own PID namespace may be.
-const PID_LEVELS: u32 = 8;
+const PID_LEVELS: u64 = 8;
 
 /// The address of a `task_struct`.
 #[derive(Clone, Copy)]
@@ -38,7 +39,7 @@ impl Task {
         }
         let pid = read(self.leader().0, config!(offsets.task_thread_pid));
         let deepest: u32 = read(pid, config!(offsets.pid_level));
-        for level in 0..PID_LEVELS {
+        for level in turns(PID_LEVELS).map(|level| level as u32) {
             let ns = read(upid(pid, level), config!(offsets.upid_ns));
             if read::<u32>(ns, config!(offsets.pid_namespace_inum)) == namespace {
                 return level;

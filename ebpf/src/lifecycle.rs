@@ -19,7 +19,7 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
         && parent.reason != Member::RULE
         && let Some(member) = scope::admit(child.pid(), parent.reason)
     {
-        member.began_in_scope = 1;
+        member.origin = Member::FORKED;
         member.parent = parent_pid;
         member.plain_input = parent.plain_input;
     }
@@ -30,18 +30,17 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
 fn sched_process_exec(_: RawTracePointContext) -> i32 {
     let task = Task::current();
     let pid = task.pid();
-    let mut plain_input = 0;
-    if let Some(member) = scope::member(pid) {
-        let reason = member.reason;
-        plain_input = member.plain_input;
-        let _ = STDIO.remove(pid);
-        scope::remove(pid, member, Notice::LEFT);
-        if reason == Member::TREE {
-            scope::admit(pid, reason);
+    let mut known = scope::member(pid);
+    if let Some(member) = &mut known {
+        forget_stdio(pid, member);
+        if member.reason == Member::TREE {
+            scope::renew(pid, member);
+        } else {
+            scope::remove(pid, member, Notice::LEFT);
+            known = None;
         }
     }
-    if let Some(member) = scope::current(pid) {
-        member.plain_input = plain_input;
+    if let Some(member) = known.or_else(|| scope::current(pid)) {
         begin_program(task, pid, member);
     } else if pid != 0 && flag(Config::ALL_EXECS) {
         emit::notice(Notice::EXEC, pid, 0, 0, 0);
@@ -51,8 +50,9 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
 
 #[inline(never)]
 fn begin_program(task: Task, pid: u32, member: &mut Member) {
-    member.began_in_scope = 1;
+    member.origin = Member::EXECUTED;
     let may_serve = stdio::consider(task, pid, member);
+    member.may_serve = may_serve.into();
     // A server may read its first request at once.
     let is_urgent = may_serve && !is_set(Tally::TracingStdio);
     let kind = if is_urgent { Notice::EXEC } else { Notice::EXEC | Notice::MAY_WAIT };
@@ -75,16 +75,26 @@ fn sched_process_exit(_: RawTracePointContext) -> i32 {
         }
         return 0;
     }
-    let thread = tls::thread(member);
-    let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
+    if member.probe_fired | member.streamed != 0 {
+        let thread = tls::thread(member);
+        let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
+    }
     if task.live_threads() == 0 {
-        let _ = STDIO.remove(pid);
-        let inherited_peak = if member.began_in_scope != 0 { member.inherited_peak } else { u64::MAX };
+        forget_stdio(pid, member);
+        let inherited_peak = if member.origin == Member::FOUND { u64::MAX } else { member.inherited_peak };
         if scope::remove(pid, member, Notice::EXIT) && flag(Config::EFFECTS) {
             activity::exit(task, task.program_peak(inherited_peak));
         }
     }
     0
+}
+
+/// Even a removal that finds nothing is among the larger costs of a short process.
+#[inline(always)]
+fn forget_stdio(pid: u32, member: &Member) {
+    if member.may_serve != 0 || member.origin == Member::FOUND {
+        let _ = STDIO.remove(pid);
+    }
 }
 
 /// A new cgroup may be a container that the scope names.

@@ -3,7 +3,7 @@
 use overhear_ebpf_common::{Cgroup, Config, Member, Notice, Record, Source};
 
 use crate::kernel::{Task, random_id, read};
-use crate::maps::{CGROUPS, MEMBERS, entry, entry_or_zeroed, flag};
+use crate::maps::{CGROUPS, MEMBERS, entry, entry_or_zeroed, flag, zeroed};
 use crate::{config, emit};
 
 /// How far up a cgroup's ancestors are searched.
@@ -51,13 +51,27 @@ pub fn admit(pid: u32, reason: u32) -> Option<&'static mut Member> {
 /// Of several threads that do this at once, it returns true for one.
 #[inline(never)]
 pub fn remove(pid: u32, member: &Member, kind: u32) -> bool {
+    announce_end(pid, member, kind);
+    MEMBERS.remove(pid).is_ok()
+}
+
+/// Makes the entry that of the new program of its process, which stays in scope.
+#[inline(always)]
+pub fn renew(pid: u32, member: &mut Member) {
+    if !member.is_unannounced() || member.streamed != 0 {
+        announce_end(pid, member, Notice::LEFT);
+    }
+    *member = Member { id: random_id(), reason: member.reason, plain_input: member.plain_input, ..zeroed() };
+}
+
+#[inline(never)]
+fn announce_end(pid: u32, member: &Member, kind: u32) {
     if member.streamed != 0 {
         let source = Source { stream: 0, process: member.id, pid, transport: 0 };
         emit::mark(&source, Record::EXIT, Record::SENT, 0, 0);
     }
     let kind = if member.is_unprobed() { kind | Notice::MAY_WAIT } else { kind };
     emit::notice(kind, pid, member.id, member.unread().into(), 0);
-    MEMBERS.remove(pid).is_ok()
 }
 
 #[inline(never)]

@@ -7,9 +7,9 @@ use aya_ebpf::programs::RawTracePointContext;
 use overhear_ebpf_common::{Config, Member, Notice, Record, Source, Span, Stdio};
 
 use crate::arch::*;
-use crate::emit::{self, opaque};
+use crate::emit::{self, turns};
 use crate::kernel::{Task, now, read, read_user};
-use crate::maps::{STDIO, entry, entry_or_zeroed, flag, volatile};
+use crate::maps::{STDIO, entry, entry_or_zeroed, flag, volatile, zeroed};
 use crate::{idle, scope, tls};
 
 const SIZES: u32 = 256 | 4 << 10 | 64 << 10;
@@ -24,6 +24,8 @@ pub fn consider(task: Task, pid: u32, member: &Member) -> bool {
     };
     let Some(output) = descriptors.channel(1).filter(|_| !descriptors.is_dead_pipe(0)) else { return false };
     let Some(stdio) = entry_or_zeroed(&STDIO, &pid) else { return false };
+    // The prober may have left one of an earlier process.
+    *stdio = zeroed();
     // A process has one such stream, so its random id can serve.
     stdio.stream.source = Source { stream: member.id, process: member.id, pid, transport: Source::STDIO };
     stdio.inodes = [output, input];
@@ -69,8 +71,7 @@ fn observe(registers: u64, len: u64) -> Option<()> {
     }
     let span = &mut tls::call(member)?.found.span;
     let end = stdio.stream.offsets[usize::from(direction)] + len;
-    // The compiler must not unroll it, or the verifier would go through each copy.
-    for index in 0..opaque(VECTORS) {
+    for index in turns(VECTORS) {
         let rest = end.saturating_sub(volatile(&stdio.stream.offsets[usize::from(direction)]));
         if rest == 0 {
             break;

@@ -6,12 +6,13 @@ use aya_ebpf::helpers::generated as helpers;
 use overhear_ebpf_common::Birth;
 
 use crate::config;
+use crate::emit::turns;
 use crate::kernel::{Task, read};
 
 /// The unit of the times in `/proc`, on every architecture that overhear runs on.
 const CLOCK_TICK_NS: u64 = 10_000_000;
 /// How many threads may still be leaving when the last one is, for their CPU time to be known.
-const MOST_THREADS: usize = 24;
+const MOST_THREADS: u64 = 16;
 
 impl Task {
     /// The thread that made its process, or has adopted it.
@@ -59,7 +60,7 @@ impl Task {
         let signal = self.signal();
         // A thread that ends moves its time from the list to the sum, under this sequence lock.
         let sequence = || read::<u32>(signal, config!(offsets.signal_stats_lock));
-        for _ in 0..3 {
+        for _ in turns(2) {
             let before = sequence();
             let time = sum_of_threads(signal);
             if before % 2 == 0 && sequence() == before {
@@ -105,7 +106,7 @@ fn sum_of_threads(signal: u64) -> u64 {
     let head = signal + u64::from(config!(offsets.signal_thread_head));
     let mut time: u64 = read(signal, config!(offsets.signal_sum_sched_runtime));
     let mut node = head;
-    for _ in 0..=MOST_THREADS {
+    for _ in turns(MOST_THREADS + 1) {
         node = read(node, 0);
         if node == head {
             return time;

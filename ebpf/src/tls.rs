@@ -22,6 +22,9 @@ fn tls(context: ProbeContext) -> u32 {
     if let Some(member) = scope::current(Task::current().pid())
         && let Some(call) = call(member)
     {
+        if member.probe_fired == 0 {
+            member.probe_fired = 1;
+        }
         (call.found.span.len, call.found.span.time) = (0, 0);
         dispatch(Site::new(&context), member, call);
         if volatile(&call.found.span.len) != 0 {

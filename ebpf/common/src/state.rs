@@ -39,9 +39,13 @@ pub struct Member {
     pub decrypted: u8,
     /// The parsing side may know of a stream of it.
     pub streamed: u8,
-    /// The kernel saw the fork or exec that began it.
-    pub began_in_scope: u8,
-    pub padding: [u8; 6],
+    /// A probe has fired in it, so its threads may have entries in other maps.
+    pub probe_fired: u8,
+    /// The kernel gave it an entry in `STDIO`.
+    pub may_serve: u8,
+    /// How it began: `FOUND`, `FORKED` or `EXECUTED`.
+    pub origin: u8,
+    pub padding: [u8; 4],
 }
 
 impl Member {
@@ -54,6 +58,11 @@ impl Member {
     /// overhear itself, and what it starts.
     pub const EXCLUDED: u32 = 4;
 
+    /// It was running when it came into the scope.
+    pub const FOUND: u8 = 0;
+    pub const FORKED: u8 = 1;
+    pub const EXECUTED: u8 = 2;
+
     /// Whether it talks TLS that no probe reads.
     pub fn unread(&self) -> bool {
         self.encrypted != 0 && self.decrypted == 0
@@ -61,7 +70,12 @@ impl Member {
 
     /// Whether the prober can have no probes in it.
     pub fn is_unprobed(&self) -> bool {
-        self.began_in_scope != 0 && self.greeted | self.encrypted | self.decrypted == 0
+        self.origin != Self::FOUND && self.greeted | self.encrypted | self.probe_fired == 0
+    }
+
+    /// Whether the prober has had no notice of it, as of most processes between their fork and their exec.
+    pub fn is_unannounced(&self) -> bool {
+        self.origin == Self::FORKED && self.networked == 0 && self.is_unprobed()
     }
 }
 

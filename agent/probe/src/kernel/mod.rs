@@ -101,8 +101,8 @@ impl Kernel {
         ebpf.map(Self).map_err(Error::refused("make overhear's maps"))
     }
 
-    /// Loads every program. Verifying them is most of overhear's start, so each gets a thread.
-    pub fn load_programs(&mut self) -> Result<Uprobes, Error> {
+    /// Loads every program but the `unused`. Verifying them is most of overhear's start, so each gets a thread.
+    pub fn load_programs(&mut self, unused: &[&str]) -> Result<Uprobes, Error> {
         let maps = self.0.maps().filter_map(|(name, map)| Some((name, descriptor(map)?)));
         let tls = uprobe::link(object(), maps)?;
         let load = |program: &mut Program| match program {
@@ -112,7 +112,8 @@ impl Kernel {
             _ => Ok(()),
         };
         thread::scope(|scope| {
-            let loads: Vec<_> = self.0.programs_mut().map(|(_, it)| scope.spawn(move || load(it))).collect();
+            let programs = self.0.programs_mut().filter(|(name, _)| !unused.contains(name));
+            let loads: Vec<_> = programs.map(|(_, it)| scope.spawn(move || load(it))).collect();
             let uprobes = Uprobes::load(tls)?;
             let loaded = loads.into_iter().try_for_each(|load| load.join().expect("loading does not panic"));
             loaded.map_err(Error::refused("load a program"))?;

@@ -26,6 +26,7 @@ use crate::ring::Ring;
 use crate::shared::Counters;
 use crate::{Error, Scope, clock};
 
+const CGROUP_TRACEPOINTS: [&str; 2] = ["cgroup_mkdir", "cgroup_attach_task"];
 /// The tracepoint for a new cgroup fires just before its folder appears.
 const CGROUP_APPEARS: Duration = Duration::from_millis(4);
 const CHORES_EVERY: Duration = Duration::from_secs(1);
@@ -95,7 +96,7 @@ impl Server {
         let scope = &setup.scope;
         let mut finder = Finder::new(scope)?;
         let mut kernel = Kernel::load(setup, finder.flags())?;
-        let uprobes = kernel.load_programs()?;
+        let uprobes = kernel.load_programs(if scope.has_cgroups() { &[] } else { &CGROUP_TRACEPOINTS })?;
         let threads = Error::io("start a thread");
         let inbox = Inbox::new().map_err(&threads)?;
         let (replies, outbox) = sync_channel(4 * MAX_WARNINGS);
@@ -117,8 +118,7 @@ impl Server {
         }
         kernel.trace("sched_process_exec")?;
         if scope.has_cgroups() {
-            kernel.trace("cgroup_mkdir")?;
-            kernel.trace("cgroup_attach_task")?;
+            CGROUP_TRACEPOINTS.into_iter().try_for_each(|name| kernel.trace(name))?;
         }
         kernel.follow_sockets()?;
 
