@@ -16,6 +16,12 @@ pub struct Settings {
     pub effects: bool,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        Self { cache_dir: crate::analysis::CACHE_DIR.into(), effects: false }
+    }
+}
+
 /// A process is observed if any of these covers it.
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Scope")]
