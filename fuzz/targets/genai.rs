@@ -32,14 +32,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let line = str::from_utf8(line).unwrap_or_default();
         let headers = || rest.split(|&byte| byte == b'\n').filter_map(header).collect::<Vec<_>>();
         match action {
-            // A head is `METHOD host/path` or a status, and then `name:value` lines.
-            b'h' | b's' => {
+            // A head is `METHOD host/path` or a status, and then `name:value` lines. `v` is a server's view.
+            b'h' | b's' | b'v' => {
                 exchange += 1;
                 let (method, url) = line.split_once(' ').unzip();
                 let (authority, path) = url.and_then(|url| Some(url.split_at(url.find('/')?))).unzip();
                 let request = Request {
                     connection: &Arc::default(),
-                    side: if action == b's' { Side::Server } else { Side::Client },
+                    side: if action == b'h' { Side::Client } else { Side::Server },
                     protocol: if action == b's' { Protocol::Stdio } else { Protocol::Http2 },
                     offset: exchange,
                     method,
@@ -59,6 +59,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 let name = Some(line).filter(|name| !name.is_empty());
                 send(exchange, Kind::Message { part, name, failed: action == b'X', data: rest });
             }
+            b'T' => send(exchange, Kind::Trailers(Headers(&headers()))),
             b'l' | b'L' => send(exchange, Kind::Lost { part, cause: Incomplete::BytesLost }),
             b'e' | b'E' => send(exchange, Kind::End(part)),
             b'f' => send(exchange, Kind::Finish(Ending::Cancelled)),
@@ -67,6 +68,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }
     (1..=exchange).for_each(|id| send(id, Kind::Finish(Ending::Unknown(Incomplete::ObservationEnded))));
+    genai.shutdown(time);
     let mut open = BTreeSet::new();
     while let Some(event) = genai.poll() {
         match event {

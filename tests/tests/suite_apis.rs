@@ -66,6 +66,20 @@ fn openais_background_responses_and_batches_count_once() -> Result<()> {
 }
 
 #[test]
+fn each_answer_of_a_batch_of_the_largest_size_gets_its_span() -> Result<()> {
+    let mut client = Python::named("apis")?.script("tests/clients/apis/calls.py");
+    client.arg("openai_large_batch");
+    let seen = observe(client)?;
+    assert_eq!(
+        seen.spans.tokens(),
+        (700 * 50_000, 30 * 50_000),
+        "{}",
+        seen.stderr.lines().rev().take(9).collect::<String>()
+    );
+    Ok(())
+}
+
+#[test]
 fn what_is_unfinished_or_unread_is_named_and_makes_totals_lower_bounds() -> Result<()> {
     let seen = check("openai_unfinished", &["chat gpt-4o -/-", "unread /v1/batches", "unread /v1/videos"])?;
     assert_eq!(seen.spans.models()[0]["overhear.usage.missing"], true);
@@ -86,6 +100,10 @@ fn openais_media_moderation_and_decisions() -> Result<()> {
 fn openais_assistants() -> Result<()> {
     let seen = check("openai_assistants", &["create_agent gpt-4o -/-", "invoke_agent gpt-4o 700/30"])?;
     assert!((cost(&seen.spans) - 0.00205).abs() < 1e-9, "{}", seen.stderr);
+    assert!(seen.spans.models().iter().all(|call| call["gen_ai.agent.id"] == "asst_1"));
+    // A span file must not turn the turn into a run, which has no tokens of its own.
+    let shown = overhear().arg("show").arg(&seen.file).read()?;
+    assert!(shown.lines().any(|line| line.starts_with("Total") && line.contains("700")), "{shown}");
     Ok(())
 }
 

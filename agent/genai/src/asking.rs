@@ -86,6 +86,7 @@ impl Asking {
         let encoding = if let Body::Grpc(method) = body { Encoding::Grpc(method) } else { Encoding::Json };
         let model = routed.map(|(api, route)| {
             let mut prompt = call::prompt(context, &origin, &route);
+            prompt.inference.agent_id.clone_from(&route.agent);
             prompt.inference.conversation_id.clone_from(&route.conversation);
             if let Some(api) = api {
                 prompt.trust_ids = api.trust_ids;

@@ -49,7 +49,7 @@ pub trait Follower: HeapSize {
 impl Exchange {
     /// Fails if the request's head shows that it is no call.
     pub fn open(
-        context: &Context,
+        context: &mut Context,
         id: ExchangeId,
         request: &Request<'_>,
         time: Time,
@@ -141,12 +141,12 @@ impl Exchange {
         } else if Socket::is_at(&origin.path) || !is_path_known {
             Ok(Self::Socket(Box::new(Socket::new(origin, is_path_known))))
         } else {
-            Suspect::opaque(context, origin).map(Self::suspect).ok_or(Ignored::UnknownWebSocket)
+            Suspect::stream(context, origin).map(Self::suspect).ok_or(Ignored::UnknownWebSocket)
         }
     }
 
     fn post(
-        context: &Context,
+        context: &mut Context,
         id: ExchangeId,
         request: &Request<'_>,
         path: String,
@@ -180,11 +180,9 @@ impl Exchange {
                 return Err(Ignored::UnknownPath);
             }
             let origin = Origin { is_grpc, ..context.origin(request, path, time) };
-            let suspect = match media.contains("urlencoded") {
-                true => Suspect::by_path(context, origin),
-                false => Suspect::opaque(context, origin),
-            };
-            return suspect.map(Self::suspect).ok_or(Ignored::UnknownPath);
+            return Suspect::upload(context, origin, request.headers)
+                .map(Self::suspect)
+                .ok_or(Ignored::UnknownPath);
         }
         let body = match api.filter(|api| api.takes_form).and_then(|_| Form::new(content_type)) {
             Some(form) => Body::Form(Box::new(form)),

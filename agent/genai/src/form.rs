@@ -4,6 +4,9 @@ use memchr::memmem;
 use overhear_model::memory::{HeapSize, allocation};
 use serde_json::{Map, Value};
 
+/// The key that every form has once it is written as JSON.
+pub const LENGTH_KEY: &str = "form_length";
+
 const MAX_BOUNDARY: usize = 70;
 const MAX_HEAD: usize = 4 << 10;
 const MAX_FIELD: usize = 64 << 10;
@@ -55,7 +58,7 @@ impl Form {
     /// The fields so far as a JSON object. The form's length is among them, to tell requests for other files apart.
     pub fn to_json(&self) -> Vec<u8> {
         let mut fields = self.fields.clone();
-        fields.insert("form_length".to_owned(), self.length.into());
+        fields.insert(LENGTH_KEY.to_owned(), self.length.into());
         Value::Object(fields).to_string().into_bytes()
     }
 

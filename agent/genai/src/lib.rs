@@ -171,7 +171,7 @@ impl HttpSink for Genai {
     fn event(&mut self, event: HttpEvent<'_>) -> Interest {
         let id = event.exchange;
         if let HttpEventKind::Request(request) = event.kind {
-            match Exchange::open(&self.context, id, request, event.time) {
+            match Exchange::open(&mut self.context, id, request, event.time) {
                 Ok(exchange) => _ = self.exchanges.entry(id).or_insert((exchange, Charge::default())),
                 Err(reason) => return self.context.ignore(reason, request.connection),
             }

@@ -36,6 +36,10 @@ def openai_later():
         assert client.files.content(client.batches.retrieve(batch.id).output_file_id).text.count("\n") == 2
 
 
+def openai_large_batch():
+    assert openai_client().files.content("file-large").text.count("\n") == 50_000
+
+
 def openai_unfinished():
     client = openai_client()
     client.responses.create(model="gpt-4o", input="forgotten", background=True)

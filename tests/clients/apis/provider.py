@@ -140,6 +140,7 @@ ANSWERS = {
     "POST /v1/batches": {**BATCH, "status": "validating"},
     "GET /v1/batches/batch_1": {**BATCH, "status": "completed", "output_file_id": "file-out"},
     "GET /v1/files/file-out/content": lambda *_: lines(chat_result("a"), chat_result("b")),
+    "GET /v1/files/file-large/content": lambda *_: lines(*map(chat_result, range(50_000))),
     "POST /v1/images/.*": PICTURE,
     "POST /v1/audio/speech": lambda *_: web.Response(body=b"ID3" + bytes(200_000), content_type="audio/mpeg"),
     "POST /v1/audio/transcriptions": {"text": "Hi", "usage": {"type": "tokens", **USAGE}},

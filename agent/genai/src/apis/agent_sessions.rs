@@ -13,8 +13,8 @@ pub static API: Api = Api {
     owner: "anthropic",
     operation: Operation::InvokeAgent,
     route: |path| {
-        let conversation = id_after(path, "sessions").and_then(text::id);
-        Some(Route { conversation, ..Route::matching(path, &["v1/sessions/*/events"])? })
+        let route = Route::matching(path, &["v1/sessions/*/events"])?;
+        Some(Route { conversation: id_after(path, "sessions").and_then(text::id), ..route })
     },
     // Results and confirmations only let a turn go on.
     fits: |request| request.get("events").items().any(is_message),

@@ -1,6 +1,6 @@
 //! The runs of OpenAI's Assistants, also on Azure. A run states its usage once, when it has ended.
 
-use overhear_json::Json;
+use overhear_json::{Json, text};
 use overhear_model::call::{Operation, Usage};
 
 use super::{Api, Route, chat, id_after, openai};
@@ -15,9 +15,11 @@ pub const PENDING: [&str; 4] = ["queued", "in_progress", "requires_action", "can
 pub static API: Api = Api {
     operation: Operation::InvokeAgent,
     route: |path| {
-        let conversation =
-            id_after(path, "threads").filter(|&id| id != "runs").and_then(overhear_json::text::id);
-        Some(Route { conversation, ..Route::matching(path, &["threads/runs", "threads/*/runs"])? })
+        let route = Route::matching(path, &["threads/runs", "threads/*/runs"])?;
+        Some(Route {
+            conversation: id_after(path, "threads").filter(|&id| id != "runs").and_then(text::id),
+            ..route
+        })
     },
     // LangGraph's server has the same path and key.
     fits: |request| request.word("assistant_id").starts_with(b"asst_"),
@@ -29,6 +31,7 @@ pub static API: Api = Api {
 
 fn request(prompt: &mut Prompt, request: Json<'_>) {
     openai::request(prompt, request);
+    prompt.inference.agent_id = request.get("assistant_id").str().id();
     prompt.instructions(request.get("instructions"), part::typed);
     let messages = request.at("thread.messages").or(request.get("additional_messages"));
     messages.items().for_each(|message| chat::item(prompt, "messages", message));

@@ -18,7 +18,7 @@ pub static API: Api = Api {
         let id = |kind| id_after(path, kind).and_then(text::id);
         let inline = path.strip_prefix("/agents/").filter(|session| !session.contains('/'));
         match Route::matching(path, &["agents/*/agentAliases/*/sessions/*/text"]) {
-            Some(_) => Some(Route { conversation: id("sessions"), ..Route::certain() }),
+            Some(_) => Some(Route { agent: id("agents"), conversation: id("sessions"), ..Route::certain() }),
             None => inline.map(|session| Route { conversation: text::id(session), ..Route::default() }),
         }
     },
@@ -70,14 +70,18 @@ fn answer(reply: &mut Reply, name: &str, event: Json<'_>) {
 fn trace(reply: &mut Reply, kind: &[u8], step: Json<'_>) {
     let others = ["knowledgeBaseLookupOutput", "codeInterpreterInvocationOutput"];
     reply.meter.partial |= kind == b"guardrailTrace" || step.get("observation").has_any(&others);
-    reply.model = step.at("modelInvocationInput.foundationModel").str().name().or(reply.model.take());
+    let input = step.get("modelInvocationInput");
+    if input.exists() {
+        reply.identify(Json::default(), input.get("foundationModel"));
+        hosted::begin_request(reply, input.get("foundationModel").str().name());
+    }
     let output = step.get("modelInvocationOutput");
     let usage = output.at("metadata.usage");
     if usage.exists() {
         let mut request = Meter::default();
         let input = usage.get("inputTokens").count();
         request.update_final(Usage { input, output: usage.get("outputTokens").count(), ..Usage::default() });
-        hosted::add_request(reply, reply.model.clone(), request);
+        hosted::end_request(reply, request);
     } else if output.exists() {
         reply.lose();
     }

@@ -15,7 +15,8 @@ const NOT_LANGUAGE: [&str; 9] =
 pub static API: Api = Api {
     owner: "cloudflare",
     route: |path| {
-        let (_, model) = path.split_once("/ai/run/").or_else(|| path.split_once("/workers-ai/"))?;
+        let (service, model) = path.split_at(path.find('@')?);
+        Route::ending(service, &["/ai/run/", "/workers-ai/"])?;
         let is_language = !NOT_LANGUAGE.iter().any(|family| model.contains(family));
         is_language.then(|| Route { model: text::name(model), ..Route::default() })
     },

@@ -30,3 +30,26 @@ pub fn add_request(reply: &mut Reply, model: Option<String>, request: Meter) {
         meter.partial = true;
     }
 }
+
+/// Notes that the usage is that of several models, in unknown parts. No table has a rate for such a tier.
+pub fn mix_models(reply: &mut Reply) {
+    reply.meter.tier = Some("several_models".to_owned());
+}
+
+/// Notes a request that has begun, and whose counts will come without the model's name.
+pub fn begin_request(reply: &mut Reply, model: Option<String>) {
+    if reply.meter.shares.len() < MAX_REQUESTS {
+        reply.meter.shares.push((model, Meter::default()));
+    }
+}
+
+/// Adds the counts of one of the requests that have begun.
+pub fn end_request(reply: &mut Reply, request: Meter) {
+    let shares = &mut reply.meter.shares;
+    let is_open = |(_, meter): &(_, Meter)| !meter.is_final();
+    let model = shares.iter().position(is_open).and_then(|at| shares.remove(at).0);
+    if shares.iter().any(|share| is_open(share) && share.0 != model) {
+        mix_models(reply);
+    }
+    add_request(reply, model, request);
+}

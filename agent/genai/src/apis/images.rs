@@ -10,13 +10,19 @@ use crate::reply::Reply;
 
 pub static API: Api = Api {
     operation: Operation::ImageGeneration,
-    route: |path| openai::route(path, &["/images/generations", "/images/edits", "/images/variations"], false),
+    route: |path| {
+        openai::route(
+            path,
+            &["/images/generations", "/images/edits", "/images/variations", "/api/v1/images"],
+            false,
+        )
+    },
     takes_form: true,
     fits: |request| request.has_any(&["prompt", "model"]),
     request,
     ordered: |meter, request| {
         // Others are billed by the picture, and state no usage.
-        if !request.word("model").windows(9).any(|name| name == b"gpt-image") {
+        if !request.get("model").str().decode().contains("gpt-image") {
             pictures(meter, request.get("n"));
         }
     },
@@ -30,6 +36,7 @@ pub static HOSTED: Api = Api {
     owner: "gcp.gemini",
     operation: Operation::ImageGeneration,
     route: |path| {
+        Route::ending(path, &[":predict", "/invoke"])?;
         let imagen = Route::google(path, &["predict"]).filter(|_| path.contains("/models/imagen"));
         let is_still = || !["nova-reel", "luma."].iter().any(|family| path.contains(family));
         // Bedrock's language models have been taken by then.
@@ -84,7 +91,7 @@ fn answer(reply: &mut Reply, _: &str, answer: Json<'_>) {
         // Another model draws vector graphics, and is billed apart.
         meter.partial |= answer.has("svg_usage");
         meter.settle();
-    } else if reply.meter.units.iter().any(|(unit, _)| *unit == PICTURES) {
+    } else if reply.meter.count_of(PICTURES).is_some() {
         reply.meter.settle();
     }
     reply.conclude();

@@ -3,7 +3,7 @@
 use overhear_json::{Json, text};
 use overhear_model::call::Operation;
 
-use super::{Api, Route, chat, id_after, openai};
+use super::{Api, Route, chat, hosted, id_after, openai};
 use crate::fault::Fault;
 use crate::meter::add;
 use crate::part::{self, Part, Parts};
@@ -13,10 +13,13 @@ use crate::reply::Reply;
 pub static API: Api = Api {
     owner: "mistral_ai",
     route: |path| {
-        let endings = ["v1/conversations", "v1/conversations/*", "v1/conversations/*/restart"];
-        let conversation =
-            id_after(path, "conversations").filter(|_| !path.ends_with("/restart")).and_then(text::id);
-        Some(Route { conversation, ..Route::matching(path, &endings)? })
+        // A restart makes a new conversation.
+        Route::ending(path, &["/v1/conversations"])
+            .or_else(|| Route::matching(path, &["v1/conversations/*/restart"]))
+            .or_else(|| {
+                let route = Route::matching(path, &["v1/conversations/*"])?;
+                Some(Route { conversation: id_after(path, "conversations").and_then(text::id), ..route })
+            })
     },
     // OpenAI's conversations have `items`, and are free.
     fits: |request| request.has_any(&["inputs", "tool_confirmations"]),
@@ -51,6 +54,7 @@ fn request(prompt: &mut Prompt, request: Json<'_>) {
     prompt.settings(request.get("completion_args"));
     prompt.instructions(request.get("instructions"), part::typed);
     prompt.unlisted_input(request.get("inputs"));
+    prompt.inference.agent_id = request.get("agent_id").str().id();
     prompt.operation = request.has("agent_id").then_some(Operation::InvokeAgent);
 }
 
@@ -71,8 +75,7 @@ fn answer(reply: &mut Reply, _: &str, event: Json<'_>) {
 fn output(reply: &mut Reply, entry: Json<'_>) {
     let model = entry.get("model").str().name();
     if reply.model.is_some() && model.is_some() && reply.model != model {
-        // After a handoff the usage is that of two models, so no rate fits it.
-        reply.meter.tier = Some("several_models".to_owned());
+        hosted::mix_models(reply);
     }
     reply.identify(Json::default(), entry.get("model"));
     let slot = entry.get("output_index").count();

@@ -142,7 +142,8 @@ pub struct Route {
     pub stream: Option<bool>,
     /// Where that is not the API's own.
     pub owner: Option<&'static str>,
-    /// The id of a conversation that the server keeps.
+    /// The ids of a hosted agent, and of a conversation that the server keeps.
+    pub agent: Option<String>,
     pub conversation: Option<String>,
 }
 
@@ -240,8 +241,16 @@ pub fn sharing_path(path: &str, request: Json<'_>) -> Option<&'static Api> {
 
 /// Whether a path's last segments are those of `ending`, in which `*` stands for any one.
 pub fn ends_in(path: &str, ending: &str) -> bool {
-    let mut segments = path.rsplit('/');
-    ending.rsplit('/').all(|wanted| segments.next().is_some_and(|segment| wanted == "*" || wanted == segment))
+    // Every request is tried against many endings, and most differ in their last byte.
+    let mut rest = path.as_bytes();
+    for wanted in ending.bytes().rev() {
+        rest = match (wanted, rest) {
+            (b'*', _) => &rest[..rest.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1)],
+            (_, [before @ .., last]) if *last == wanted => before,
+            _ => return false,
+        };
+    }
+    rest.last().is_none_or(|&byte| byte == b'/')
 }
 
 /// The segment that follows `/kind/` in a path.

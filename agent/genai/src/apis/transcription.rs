@@ -4,6 +4,7 @@ use overhear_json::Json;
 use overhear_model::call::Operation;
 
 use super::{Api, openai};
+use crate::form;
 use crate::part::{Part, Parts};
 use crate::reply::Reply;
 
@@ -11,7 +12,7 @@ pub static API: Api = Api {
     operation: Operation::Transcription,
     route: |path| openai::route(path, &["/audio/transcriptions", "/audio/translations"], false),
     takes_form: true,
-    fits: |request| request.has("model"),
+    fits: |request| request.has_any(&["model", form::LENGTH_KEY]),
     request: |prompt, request| {
         prompt.model(request);
         prompt.settings(request);

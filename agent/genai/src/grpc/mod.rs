@@ -29,6 +29,7 @@ use crate::apis::{self, Api, Route};
 const PACKAGES: [&str; 3] = ["/google.ai.generativelanguage.", "/google.cloud.aiplatform.", "/xai_api."];
 /// How many keys, lengths and values are read of one message. Two bytes can make a struct of hundreds.
 const MAX_STEPS: u32 = 1 << 18;
+const MAX_VARINT: usize = 10;
 
 type Convert = fn(&[u8]) -> Result<Vec<u8>, Incomplete>;
 
@@ -89,7 +90,9 @@ impl Buf for Rationed<'_> {
 
     fn advance(&mut self, count: usize) {
         self.steps = self.steps.saturating_sub(1);
-        self.bytes = self.bytes.get(count..).filter(|_| self.steps > 0).unwrap_or_default();
+        // prost reads a varint near the end byte by byte, and trusts the length that it saw before.
+        let may_go_on = |rest: &&[u8]| self.steps > 0 || rest.len() <= MAX_VARINT;
+        self.bytes = self.bytes.get(count..).filter(may_go_on).unwrap_or_default();
     }
 }
 

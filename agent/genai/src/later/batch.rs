@@ -46,7 +46,7 @@ struct Reader {
 enum Subject {
     /// The answer is the batch that was just handed in.
     NewBatch,
-    /// The answer is the state of a batch. Gemini's may hold the results.
+    /// The answer is the state of a batch. Gemini's and Mistral's may hold the results.
     Batch,
     /// A file, of which so many bytes have not shown whether it holds results.
     File { key: Hash, bytes: usize },
@@ -214,8 +214,8 @@ fn state(context: &mut Context, origin: &Origin, batch: Json<'_>, is_new: bool, 
     open.into_iter().for_each(|open| await_results(context, results, open));
 
     let inline = output.any(&["inlinedResponses", "inlinedEmbedContentResponses"]).get("inlinedResponses");
-    let mut results = Results::new(key);
-    inline.items().for_each(|line| results.read(context, origin, line, time));
+    let mut results = Results::new(results);
+    inline.or(batch.get("outputs")).items().for_each(|line| results.read(context, origin, line, time));
     if results.lines > 0 && results.is_whole {
         results.close(context);
     }

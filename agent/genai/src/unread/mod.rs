@@ -140,19 +140,22 @@ impl Suspect {
         Self { origin, asked, proof, reason, status: None, body: Vec::new(), room }
     }
 
-    /// For a request whose body is not looked into: an upload, a WebSocket or gRPC. `None` unless it looks billed.
-    pub fn opaque(context: &Context, origin: Origin) -> Option<Self> {
-        Self::if_billed(context, origin, Asked::UNSEEN)
+    /// For a WebSocket or a gRPC call, whose messages are not looked into. `None` unless it looks billed.
+    pub fn stream(context: &Context, origin: Origin) -> Option<Self> {
+        looks_billed(context, &origin, &Asked::UNSEEN)
+            .then(|| Self::new(context, origin, Asked::UNSEEN, Proof::Success, Ignored::UnknownPath))
     }
 
-    /// The same for a request whose body is no model's input.
-    pub fn by_path(context: &Context, origin: Origin) -> Option<Self> {
-        Self::if_billed(context, origin, Asked::default())
-    }
-
-    fn if_billed(context: &Context, origin: Origin, asked: Asked) -> Option<Self> {
-        looks_billed(context, &origin, &asked)
-            .then(|| Self::new(context, origin, asked, Proof::Success, Ignored::UnknownPath))
+    /// For a POST whose body is not labelled as JSON. `None` if nothing could show that it was billed.
+    pub fn upload(context: &mut Context, origin: Origin, headers: Headers<'_>) -> Option<Self> {
+        // A login is sent so, but no recording or picture.
+        let is_encoded = headers.get("content-type").is_some_and(|kind| kind.contains("urlencoded"));
+        if origin.is_grpc || !is_encoded && looks_billed(context, &origin, &Asked::UNSEEN) {
+            return Self::stream(context, origin);
+        }
+        let asked = Asked::default();
+        let proof = proof(context, &origin, &asked).filter(|_| fits(headers, MAX_BYTES))?;
+        Some(Self::new(context, origin, asked, proof, Ignored::UnknownPath))
     }
 
     /// Gives whether the call was billed, once that is clear.
@@ -331,9 +334,16 @@ fn endpoint(context: &Context, origin: &Origin) -> Hash {
 }
 
 fn may_have_usage(headers: Headers<'_>, room: usize) -> bool {
-    let length = headers.get("content-length").and_then(|length| length.trim().parse::<usize>().ok());
     let is_text = |kind: &str| ["json", "stream", "text/plain"].iter().any(|word| kind.contains(word));
-    length.is_none_or(|length| length <= room) && headers.get("content-type").is_none_or(is_text)
+    fits(headers, room) && headers.get("content-type").is_none_or(is_text)
+}
+
+/// Whether a body may be no longer than `room`.
+fn fits(headers: Headers<'_>, room: usize) -> bool {
+    headers
+        .get("content-length")
+        .and_then(|length| length.trim().parse::<usize>().ok())
+        .is_none_or(|length| length <= room)
 }
 
 fn provider_name<'a>(context: &'a Context, origin: &Origin) -> Option<&'a str> {

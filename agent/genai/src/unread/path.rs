@@ -32,6 +32,9 @@ const FREE_ACTIONS: &[&str] = &[
     "validate",
 ];
 
+/// What answers with the usage of other calls.
+const REPORTS: &[&str] = &["billing", "costs", "usage"];
+
 /// A POST to one of these by its id changes its metadata, and is answered with its old usage.
 const STORED: &[&str] = &["batches", "completions", "responses", "runs", "sessions"];
 
@@ -74,6 +77,7 @@ const FREE_THINGS: &[&str] = &[
     "experiments",
     "file",
     "files",
+    "history",
     "indexes",
     "keys",
     "knowledgebases",
@@ -81,18 +85,22 @@ const FREE_THINGS: &[&str] = &[
     "login",
     "mcp",
     "memories",
+    "notes",
     "oauth",
     "organization",
     "organizations",
     "otlp",
+    "plugins",
     "policy",
     "prompts",
     "quota",
     "rag",
     "session",
     "sessions",
+    "settings",
     "show",
     "skills",
+    "statsig",
     "stores",
     "telemetry",
     "threads",
@@ -141,6 +149,7 @@ const BILLED_WORK: &[&str] = &[
     "search",
     "speak",
     "speech",
+    "stt",
     "summarize",
     "transcribe",
     "transcript",
@@ -203,7 +212,9 @@ const PLAIN: &[&str] = &[
     "ml",
     "openai",
     "remix",
+    "requests",
     "responses",
+    "retrieve",
     "runs",
     "services",
     "stream",
@@ -243,7 +254,7 @@ pub fn look(path: &str) -> Look {
     let names = || segments.iter().filter_map(|segment| segment.name());
     let is_update = matches!(segments[..], [.., Segment::Name(kind), Segment::Id] if STORED.contains(&kind));
     // Vertex counts Claude's tokens through a model of this name.
-    let is_counting = path.contains("/count-tokens");
+    let is_counting = path.contains("/count-tokens") || names().any(|name| has_word(name, REPORTS));
     if is_update || is_counting || names().next_back().is_some_and(|action| has_word(action, FREE_ACTIONS)) {
         Look::Free
     } else if BILLED_ENDINGS.iter().any(|ending| ends_in(path, ending)) {

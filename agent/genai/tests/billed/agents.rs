@@ -50,8 +50,8 @@ fn an_assistants_run_is_one_call_across_its_tool_calls() {
     let call = calls(&polled).remove(0);
     crate::assert_cost(&call, 0.00205);
     assert_eq!(
-        (model(&call).conversation_id.as_deref(), call.clues.agent.name.as_deref()),
-        (Some("thread_1"), None)
+        (model(&call).conversation_id.as_deref(), model(&call).agent_id.as_deref()),
+        (Some("thread_1"), Some("asst_1"))
     );
 }
 
@@ -75,7 +75,24 @@ fn a_bedrock_agent_has_the_sum_of_its_traces() {
         ["invoke_agent m 600/40", "invoke_agent - -/- missing"]
     );
     let call = bedrock(true).call();
-    assert_eq!((&*said(&call), call.clues.agent.name.as_deref()), ("\"Hi\"", None));
+    assert_eq!((&*said(&call), model(&call).agent_id.as_deref()), ("\"Hi\"", Some("A1")));
+}
+
+#[test]
+fn each_request_of_a_bedrock_agent_has_its_own_models_price_unless_they_overlap() {
+    let step = |step: Value| json!(["trace", {"trace": {"orchestrationTrace": step}}]);
+    let [pro, lite] = ["pro", "lite"].map(|size| {
+        step(json!({"modelInvocationInput": {"foundationModel": format!("amazon.nova-{size}-v1:0")}}))
+    });
+    let used = step(
+        json!({"modelInvocationOutput": {"metadata": {"usage": {"inputTokens": 1000, "outputTokens": 0}}}}),
+    );
+    let turn = |steps: [&Value; 4]| {
+        post("h/agents/A1/agentAliases/B1/sessions/s1/text", json!({})).stream(steps.map(Value::clone)).call()
+    };
+    crate::assert_cost(&turn([&pro, &used, &lite, &used]), 0.0008 + 0.00006);
+    let overlapping = turn([&pro, &lite, &used, &used]);
+    assert_eq!((model(&overlapping).usage.input, &model(&overlapping).cost), (Some(2000), &None));
 }
 
 #[test]

@@ -73,6 +73,16 @@ fn a_batch_that_did_no_work_and_a_file_of_requests_give_nothing() {
 }
 
 #[test]
+fn mistrals_results_count_once_inline_or_in_their_file() {
+    let state =
+        json!({"id": "j1", "object": "batch", "output_file": "file-out", "outputs": [openai_line("a")]});
+    let made = post("api.mistral.ai/v1/batch/jobs", json!({})).answer(json!({"id": "j1", "object": "batch"}));
+    let scripts =
+        [made, get("api.mistral.ai/v1/batch/jobs/j1").answer(state), download().stream([openai_line("a")])];
+    assert_eq!(observe(&scripts), [CHAT_LINE]);
+}
+
+#[test]
 fn embeddings_and_pictures_are_told_apart() {
     let line = |name, body| json!({"custom_id": name, "response": {"status_code": 200, "body": body}});
     let results = [

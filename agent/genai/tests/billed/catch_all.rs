@@ -101,6 +101,8 @@ fn housekeeping_gives_nothing() {
             &[],
             "",
         ),
+        post("chatgpt.com/backend-api/codex/turn-costs", json!({})).answer(counted()),
+        post("chatgpt.com/api/codex/usage/thread_usage/query", json!({})).answer(counted()),
         get("api.openai.com/v1/usage").answer(counted()),
         crate::grpc::call("api.x.ai/xai_api.Tokenize/TokenizeText", b"", &[b""]),
         crate::grpc::call("h/google.cloud.aiplatform.v1.JobService/GetBatchPredictionJob", b"", &[b""]),
@@ -118,8 +120,9 @@ fn usage_in_any_answer_gives_a_leaf_that_names_the_server() {
         asked().answer(nested),
         asked().answer(json!([{}, {"usageMetadata": {"promptTokenCount": 4}}])),
         asked().stream([json!({"text": "Hi"}), counted()]),
+        asked().header("Content-Type", "application/x-www-form-urlencoded").answer(counted()),
     ];
-    assert_eq!(observe(&scripts), ["unread /v2/frobnicate"; 4]);
+    assert_eq!(observe(&scripts), ["unread /v2/frobnicate"; 5]);
     let CallKind::Leaf(leaf) = &calls(&scripts)[0].kind else { panic!("no leaf") };
     let shown = [names::SERVER_ADDRESS, names::SERVER_PORT, names::STATUS]
         .map(|name| leaf.get(name).unwrap().to_string());
@@ -205,6 +208,12 @@ fn downloads_and_uploads_are_let_go() {
         (open("POST", "shop/api/import").then(vec![piece(Part::Request); 5]), 3),
         (get("api.openai.com/v1/files/file-1/content").respond(200, &[], "%PDF"), 3),
         (get("api.openai.com/v1/files/file-1/content").events([]).then(vec![piece(Part::Response); 3]), 3),
+        (
+            open("POST", "shop/import")
+                .header("Content-Type", "text/csv")
+                .header("Content-Length", "9000000"),
+            0,
+        ),
         (get("shop/responses/report").respond(200, &[], "%PDF"), 3),
     ];
     for (script, steps) in cases {

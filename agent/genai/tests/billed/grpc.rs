@@ -101,3 +101,12 @@ fn a_message_of_too_many_fields_is_refused_and_its_answer_still_counts() {
             .call();
     assert_eq!((&*line(&call), call.incomplete), ("generate_content - 7/0", Some(Incomplete::MessageLimit)));
 }
+
+#[test]
+fn the_limit_on_fields_may_fall_inside_a_number() {
+    // An unknown field takes three steps, and the last number never ends.
+    for fields in 0..3 {
+        let request = [number(15, 1).repeat((1 << 18) / 3 - fields), vec![0x78], vec![0x80; 9]].concat();
+        assert!(call(VERTEX_METHOD, &request, &[]).call().incomplete.is_some());
+    }
+}

@@ -24,7 +24,10 @@ fn each_exchange_without_a_call_has_its_reason() {
     let task = json!({"jsonrpc": "2.0", "id": 1, "result": {"task": {"taskId": "t"}}});
     let cases = [
         (open("GET", "api.openai.com/v1/models"), Ignored::NotPost),
-        (open("POST", "h/files").header("Content-Type", "multipart/form-data"), Ignored::UnknownPath),
+        (
+            open("POST", "h/files").header("Content-Type", "multipart/form-data").served(),
+            Ignored::UnknownPath,
+        ),
         (post("h/v1/videos", json!({"prompt": "A cat"})).answer(json!({})), Ignored::UnknownPath),
         (post_text("h/v1/batches/1/cancel", ""), Ignored::UnknownPath),
         (post("h/rooms/1/messages", json!({"text": "Hi"})).answer(json!({})), Ignored::UnknownRequest),

@@ -11,7 +11,7 @@ fn what_is_no_call_is_ignored_as_soon_as_that_shows() {
     let cases = [
         (open("GET", "api.openai.com/v1/models"), 0),
         (open("GET", CHAT), 0),
-        (open("POST", "api.openai.com/v1/files").header("Content-Type", "multipart/form-data"), 0),
+        (open("POST", "api.openai.com/v1/files").header("Content-Type", "multipart/form-data").served(), 0),
         (open("GET", "h/socket").header("Upgrade", "websocket"), 0),
         (open("POST", "h/mcp").header("Mcp-Method", "tools/list"), 0),
         (unfinished("api.openai.com/v1/traces/ingest", r#"{"data":["#), 1),
