@@ -3,7 +3,6 @@
 //! Expected counts are sums of the framing and of words that are one token each. `examples/accuracy.rs`
 //! checks the framing itself against recorded calls.
 
-#[allow(dead_code, unused_imports, reason = "the other test target uses the rest")]
 #[path = "calls/rig.rs"]
 mod rig;
 
