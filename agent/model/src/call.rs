@@ -145,6 +145,8 @@ pub struct Inference {
     pub conversation_id: Option<String>,
     /// Of an agent that its provider runs.
     pub agent_id: Option<String>,
+    /// How many answers of a batch it sums up, if it is not one call.
+    pub summed_answers: Option<u64>,
     pub embedding_dimensions: Option<u64>,
     pub prompt_hash: Option<Hash>,
     pub system_hash: Option<Hash>,
