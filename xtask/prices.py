@@ -6,6 +6,9 @@ import decimal
 import importlib
 import importlib.metadata
 import json
+import subprocess
+import sys
+import tomllib
 from typing import Any
 
 PACKAGE = "genai-prices"
@@ -43,12 +46,19 @@ def provider_lines(provider: dict[str, Any]) -> str:
     return f'{head[:-1]},"models":[\n{models}\n]}}'
 
 
+def release_date(version: str) -> str:
+    """The package does not say when it was published, and nor does pip, but uv's lock files do."""
+    command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--quiet", "--no-deps", "--format=pylock.toml"]
+    lock = tomllib.loads(subprocess.check_output(command, input=f"{PACKAGE}=={version}", text=True))
+    return str(lock["packages"][0]["wheels"][0]["upload-time"].date())
+
+
 def main() -> None:
     version = importlib.metadata.version(PACKAGE)
     head = compact(
         {
             "source": f"{PACKAGE} {version}",
-            "date": datetime.datetime.now(datetime.UTC).date().isoformat(),
+            "date": release_date(version),
             "credit": "Pydantic Services Inc. and contributors, https://github.com/pydantic/genai-prices",
             "licence": "MIT",
         }

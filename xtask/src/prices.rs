@@ -19,7 +19,7 @@ pub fn main(_: Args) -> Result<()> {
     let environment = tempfile::tempdir()?;
     Command::new("python3").args(["-m", "venv"]).arg(environment.path()).run()?;
     let python = || Command::new(environment.path().join("bin/python"));
-    python().args(["-m", "pip", "install", "--quiet", "genai-prices"]).run()?;
+    python().args(["-m", "pip", "install", "--quiet", "genai-prices", "uv"]).run()?;
     let table = python().arg("-B").arg(project_dir().join("xtask/prices.py")).read()?;
     let licence = python().args(["-c", PRINT_LICENCE]).read()?;
 

@@ -10,8 +10,8 @@ use crate::span::ModelSpan;
 
 /// The release that the built-in price table is from. `cargo xtask prices` sets it, and the date.
 pub const TABLE_VERSION: &str = "genai-prices 0.4.2";
-/// The day on which the built-in price table was current.
-pub const TABLE_DATE: &str = "2027-01-02";
+/// The day on which that release was published.
+pub const TABLE_DATE: &str = "2026-12-28";
 /// Where genai-prices publishes its newest table, which `--prices` takes.
 pub const TABLE_URL: &str = "https://genai-prices.pydantic.dev/v1/prices";
 
