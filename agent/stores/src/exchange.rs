@@ -163,7 +163,7 @@ impl Exchange {
 
         let content = self.search.content.take();
         let trail = self.request.facts.take_trail();
-        context.events.push_back(CallEvent::Requested(self.to_call(trail, time)));
+        context.events.push_back(CallEvent::Requested(self.snapshot(trail, time)));
         self.search.content = content;
         self.interest()
     }
@@ -273,7 +273,7 @@ impl Exchange {
             self.call.cut_short(ending);
         }
         let trail = self.describe_answer();
-        context.events.push_back(CallEvent::Finished(self.to_call(trail, end)));
+        context.events.push_back(CallEvent::Finished(self.snapshot(trail, end)));
         Interest::Ignore
     }
 
@@ -322,7 +322,8 @@ impl Exchange {
         Interest::Ignore
     }
 
-    fn to_call(&mut self, trail: Trail, end: Time) -> Box<Call> {
+    /// The call as it is known now.
+    fn snapshot(&mut self, trail: Trail, end: Time) -> Box<Call> {
         let (question, server) = (&self.request.facts, self.call.server.as_ref());
         self.search.system = self.route.service.system;
         let mut leaf = match self.route.purpose {
