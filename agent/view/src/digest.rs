@@ -21,6 +21,7 @@ const EXAMPLES: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Digest {
+    pub traces: u64,
     pub runs: u64,
     /// Traces with a run whose start was not seen.
     pub joined_late: u64,
@@ -52,6 +53,7 @@ pub struct Sightings {
 
 impl Digest {
     pub fn add(&mut self, trace: &Trace) {
+        self.traces += 1;
         self.joined_late += u64::from(trace.is_joined_late());
         for entry in &trace.entries {
             let node = &entry.node;

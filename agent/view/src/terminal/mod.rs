@@ -127,7 +127,9 @@ impl Terminal {
             totals::write(&self.digest, TABLE_ROWS, look, &mut out);
         } else if self.digest.unread.is_empty() {
             Line::new(BOLD, "overhear saw no model call.").write(look, &mut out);
-            remarks.extend(remarks.is_empty().then(|| notes::of_silence(&self.health)));
+            // A program that only searches was read well enough.
+            let is_unexplained = remarks.is_empty() && self.digest.traces == 0;
+            remarks.extend(is_unexplained.then(|| notes::of_silence(&self.health)));
         }
         remarks.extend(notes::of_calls(&self.digest));
         if let lost @ 1.. = self.health.activity_lost.get() {

@@ -85,12 +85,16 @@ fn a_long_tree_folds_its_effects_before_its_tools() {
 }
 
 #[test]
-fn an_unread_call_is_named_though_no_call_was_read() {
-    let (mut terminal, reader) = terminal(Mode::Summary, 256 << 20);
-    terminal
-        .span(&Span { kind: SpanKind::Leaf(Box::new(Leaf::new(LeafKind::Unread, "unread"))), ..run(1, 1) });
-    let shown = finish(terminal, reader);
-    assert!(shown.contains("The totals lack 1 call") && !shown.contains("saw no model call"), "{shown}");
+fn a_leaf_without_any_model_call_is_no_silence() {
+    let shown = |kind| {
+        let (mut terminal, reader) = terminal(Mode::Summary, 256 << 20);
+        terminal.span(&Span { kind: SpanKind::Leaf(Box::new(Leaf::new(kind, "leaf"))), ..run(1, 1) });
+        finish(terminal, reader)
+    };
+    let unread = shown(LeafKind::Unread);
+    assert!(unread.contains("The totals lack 1 call") && !unread.contains("saw no model call"), "{unread}");
+    let search = shown(LeafKind::Retrieval);
+    assert!(search.ends_with("saw no model call.\n"), "{search}");
 }
 
 #[test]

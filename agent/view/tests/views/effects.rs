@@ -134,7 +134,8 @@ fn a_run_may_be_an_embedding_a_search_and_a_call() {
 fn ordinary_failures_are_no_findings() {
     let refused =
         |tool: &Span| leaf(tool, 10, 11, LeafKind::Connection, "connect").failed("connection_refused");
-    let cases: [&dyn Fn(&Span) -> Vec<Span>; 8] = [
+    type Case<'a> = &'a dyn Fn(&Span) -> Vec<Span>;
+    let cases: [Case<'_>; 8] = [
         &|tool| vec![process(tool, 10, 11, "grep", 1)],
         &|tool| vec![process(tool, 10, 13, "bash", 1), process(tool, 11, 12, "rg", 1)],
         &|tool| vec![process(tool, 10, 12, "yes", 141)],

@@ -126,7 +126,8 @@ fn a_case_has_the_first_input_the_tools_and_the_last_output() {
     let mut cases = Cases::new(None);
     cases.add(root.clone());
     assert_eq!(cases.check(), Err(Error::NoContent));
-    [step(20, "later", "answer"), lookup, step(0, "question", "wait")]
+    let embedding = call(Some(&root), 0, 1).model(|model| model.inference.operation = Operation::Embeddings);
+    [step(20, "later", "answer"), lookup, step(1, "question", "wait"), embedding]
         .into_iter()
         .for_each(|span| cases.add(span));
     let line = written(|out| cases.write(out));
