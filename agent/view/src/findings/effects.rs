@@ -25,6 +25,8 @@ const LAUNCHERS: [&str; 15] = [
     "ash", "bash", "busybox", "bwrap", "dash", "env", "fish", "ksh", "nice", "nohup", "sh", "sudo", "time",
     "timeout", "zsh",
 ];
+/// How many of the processes after a launcher may be its command. It is more than a tool keeps.
+const COMMAND_CANDIDATES: usize = 256;
 /// Exit codes from here on stand for a signal.
 const SIGNALLED: u64 = 128;
 /// The exit code after SIGPIPE, which ends a program whose reader has had enough, as in `yes | head`.
@@ -83,6 +85,7 @@ fn gather<'a>(
     effects.for_each(|it| groups.entry(it.subject(trace)).or_default().push(it));
     let finding = |(subject, mut effects): (String, Vec<Placed<'a>>)| {
         effects.sort_by_key(|it| it.at);
+        effects.dedup_by_key(|it| it.at);
         let message = format!("{subject} {}.", predicate(&effects));
         Finding { fault, message, spans: effects.iter().map(|it| it.at).collect() }
     };
@@ -131,27 +134,27 @@ fn failures<'a>(trace: &'a Trace, owner: &Node, inside: &Inside) -> Vec<Placed<'
 /// headers, and its own exit code says whether it minded. A launcher gives way to the command that it ended with.
 fn failed_commands(mut processes: Vec<Placed<'_>>) -> Vec<Placed<'_>> {
     processes.sort_by_key(|it| (it.node.start, Reverse(it.node.end)));
-    // The outermost processes, each with those that ran during it.
-    let mut families: Vec<(Placed<'_>, Vec<Placed<'_>>)> = Vec::new();
-    // The place of the family that lasts longest.
-    let mut latest: Option<usize> = None;
-    for it in processes {
-        match latest.map(|at| &mut families[at]) {
-            Some((head, members)) if head.may_have_started(&it) => members.push(it),
-            Some((head, _)) if head.node.end >= it.node.end => families.push((it, Vec::new())),
-            _ => {
-                latest = Some(families.len());
-                families.push((it, Vec::new()));
-            }
+    let mut commands = Vec::new();
+    // Of the outermost processes so far, the one that ends last.
+    let mut outer: Option<Placed<'_>> = None;
+    for (at, &it) in processes.iter().enumerate() {
+        if outer.is_some_and(|outer| outer.may_have_started(&it)) {
+            continue;
         }
+        outer = outer.filter(|outer| outer.node.end >= it.node.end).or(Some(it));
+        if it.node.error.is_none() {
+            continue;
+        }
+        let later = processes[at + 1..].iter().take(if it.is_launcher() { COMMAND_CANDIDATES } else { 0 });
+        let passed_on = later.filter(|inner| {
+            it.may_have_started(inner)
+                && !inner.is_launcher()
+                && inner.effect.exit_code == it.effect.exit_code
+        });
+        commands.push(passed_on.max_by_key(|inner| inner.node.end).copied().unwrap_or(it));
     }
-    let failed = families.into_iter().filter(|(head, _)| head.node.error.is_some());
-    let commands = failed.map(|(head, members)| {
-        let passed_on = |it: &Placed<'_>| !it.is_launcher() && it.effect.exit_code == head.effect.exit_code;
-        let command = members.into_iter().filter(passed_on).max_by_key(|it| it.node.end);
-        command.filter(|_| head.is_launcher()).unwrap_or(head)
-    });
-    commands.filter(Placed::has_failed).collect()
+    commands.retain(Placed::has_failed);
+    commands
 }
 
 /// The effect that takes half of a run or more, unless another tool is about as slow.

@@ -174,6 +174,11 @@ fn a_failure_is_named_once_by_its_command() {
         both.map(|span| span.leaf(|leaf| leaf.set(names::PARENT_PID, Some(7_u64)))).into()
     });
     assert_eq!(side_by_side, ls);
+    let sandboxes = inside(|tool| {
+        let both = [process(tool, 10, 14, "bwrap", 2), process(tool, 11, 18, "bwrap", 0)];
+        [&both[..], &[process(tool, 12, 13, "ls", 2)]].concat()
+    });
+    assert_eq!(sandboxes, ls);
     let two_shells = inside(|tool| vec![process(tool, 10, 11, "bash", 3), process(tool, 12, 13, "bash", 0)]);
     assert_eq!(two_shells, ["bash in shell failed with exit code 3."]);
     assert_eq!(
