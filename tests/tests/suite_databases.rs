@@ -6,6 +6,7 @@ mod one_tool;
 #[path = "protocols/servers.rs"]
 mod servers;
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use one_tool::{observe, outline, under_tool};
@@ -30,7 +31,8 @@ impl Clients {
 
     /// Content is captured under TLS, so that both settings are tried.
     fn observe(&self, client: &str, tls: bool) -> Result<Observed> {
-        let script = if matches!(client, "pg" | "mysql2" | "ioredis") { &self.node } else { &self.python };
+        let script =
+            if matches!(client, "pg" | "mysql2" | "ioredis" | "shared") { &self.node } else { &self.python };
         let mut agent = Command::new(script.get_program());
         agent.args(script.get_args()).arg(client).args(tls.then_some("tls")).envs(self.mock.env());
         observe(&agent, tls)
@@ -76,11 +78,12 @@ fn check_mysql(flavour: Flavour) -> Result<()> {
     Clients::with(|clients| {
         const MYSQL: (&str, u16) = ("mysql", 3306);
         let _server = Server::mysql(&clients.mock, flavour)?;
+        // This one goes first: the others send no password in plaintext until MySQL has cached it.
+        let expected = "SET, CREATE, INSERT, SELECT 2, SELECT !1146, LOAD, SELECT 3, SELECT 1, SELECT 0";
+        clients.check("pymysql", MYSQL, &format!("mysql !1045, {expected}"))?;
         let seen = clients.check("mysql2", MYSQL, "SELECT 1, SELECT 2, DO, SHOW !1064")?;
         assert_eq!(under_tool(&seen.spans)[0]["overhear.link.evidence"], "argument");
-        clients.check("connector", MYSQL, "SET, SET, SELECT 2, SELECT 2, DELETE !1146")?;
-        let expected = "SET, CREATE, INSERT, SELECT 2, SELECT !1146, LOAD, SELECT 3, SELECT 1, SELECT 0";
-        clients.check("pymysql", MYSQL, &format!("mysql !1045, {expected}")).map(drop)
+        clients.check("connector", MYSQL, "SET, SET, SELECT 2, SELECT 2, DELETE !1146").map(drop)
     })
 }
 
@@ -119,6 +122,21 @@ fn connections_that_were_idle_are_resumed_in_an_agent() -> Result<()> {
             let outline = outline(&under_tool(&seen.spans), &["db.system.name", ROWS]);
             assert_eq!(outline, "SELECT postgresql 1, SELECT mysql 2, GET redis", "{}", seen.stderr);
             assert_eq!(seen.spans.iter().count(), 7, "{}", seen.spans.tree());
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_connection_that_many_tasks_share_is_resumed_with_the_right_pairs() -> Result<()> {
+    Clients::with(|clients| {
+        let _server = Server::redis(&clients.mock)?;
+        for tls in [false, true] {
+            let seen = clients.observe("shared", tls)?;
+            assert!(seen.stderr.contains("(skip_while_idle)"), "{}", seen.stderr);
+            let outline = outline(&under_tool(&seen.spans), &[]);
+            let kinds = BTreeSet::from_iter(outline.split(", "));
+            assert_eq!(kinds, BTreeSet::from(["GET", "LPUSH !WRONGTYPE"]), "{}", seen.stderr);
         }
         Ok(())
     })

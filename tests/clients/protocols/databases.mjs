@@ -4,6 +4,22 @@ const tls = process.argv.includes("tls") ? {} : undefined;
 const login = { host: "127.0.0.1", user: "shop", password: "MARKER-password" };
 const ignore = () => {};
 
+async function redis() {
+  const { default: Redis } = await import("ioredis");
+  return new Redis({ ...login, port: tls ? 6380 : 6379, tls, enableReadyCheck: false });
+}
+
+// Eight tasks share a connection for so long. One of their two commands always fails.
+async function crowd(db, milliseconds) {
+  const end = Date.now() + milliseconds;
+  const task = async () => {
+    while (Date.now() < end) {
+      await (Math.random() < 0.5 ? db.get("MARKER-key") : db.lpush("MARKER-key", 1).catch(ignore));
+    }
+  };
+  await Promise.all(Array.from({ length: 8 }, task));
+}
+
 const tools = {
   async pg(item) {
     const { default: pg } = await import("pg");
@@ -29,13 +45,26 @@ const tools = {
     await db.end();
   },
   async ioredis(item) {
-    const { default: Redis } = await import("ioredis");
-    const db = new Redis({ ...login, port: tls ? 6380 : 6379, tls, enableReadyCheck: false });
+    const db = await redis();
     const calls = [db.set("MARKER-key", item), db.blpop("MARKER-list", 0.2), db.incr("MARKER-key"), db.del("MARKER-key")];
     await Promise.allSettled(calls);
     await db.quit();
   },
 };
+
+// The connection is busy from long before the first model call, so copying resumes with commands in flight.
+if (process.argv[2] === "shared") {
+  const db = await redis();
+  await db.set("MARKER-key", 1);
+  await crowd(db, 1500);
+  const busy = crowd(db, 700);
+  tools.shared = async () => {
+    await busy;
+    await new Promise((resolve) => setTimeout(resolve, 300));
+    await crowd(db, 100);
+    await db.quit();
+  };
+}
 
 const messages = [{ role: "user", content: "What is in stock?" }];
 const offered = [{ type: "function", function: { name: "look", parameters: { type: "object" } } }];

@@ -2,6 +2,9 @@
 
 use overhear_model::search::VectorPrint;
 
+/// The components of a print fit in this much text, so no more is read.
+const MAX_START: usize = 1024;
+
 /// Its first components.
 pub struct Vector(Vec<f32>);
 
@@ -9,6 +12,7 @@ impl Vector {
     /// `[1,2]`, or the array `{1,2}`.
     pub fn of_text(text: &[u8]) -> Option<Self> {
         let ([b'[', list @ .., b']'] | [b'{', list @ .., b'}']) = text.trim_ascii() else { return None };
+        let list = list.get(..MAX_START).unwrap_or(list);
         let component = |digits| Some(str::from_utf8(digits).ok()?.trim().parse::<f64>().ok()? as f32);
         let components = list.split(|&byte| byte == b',').take(VectorPrint::COMPONENTS).map(component);
         components.collect::<Option<_>>().map(Self)
