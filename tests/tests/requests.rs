@@ -14,10 +14,8 @@ fn a_request_shows_its_method_server_and_status_and_nothing_that_was_asked() -> 
     for (is_plain, content) in [(false, false), (true, true)] {
         let mock = one_tool::mock()?;
         let mut agent = system_python(&mock, SCRIPT);
-        let seen = observe(
-            agent.arg("kinds").envs(is_plain.then(|| mock.plain_env()).unwrap_or_default()),
-            content,
-        )?;
+        let seen =
+            observe(agent.arg("kinds").envs(if is_plain { mock.plain_env() } else { mock.env() }), content)?;
         let requests = under_tool(&seen.spans);
         let expected = "GET GET 200, POST POST 404 !404, DELETE DELETE 404 !404";
         assert_eq!(outline(&requests, &["http.request.method", STATUS]), expected);
