@@ -66,7 +66,7 @@ fn openais_background_responses_and_batches_count_once() -> Result<()> {
 }
 
 #[test]
-fn each_answer_of_a_batch_of_the_largest_size_gets_its_span() -> Result<()> {
+fn a_batch_of_the_largest_size_loses_no_token() -> Result<()> {
     let mut client = Python::named("apis")?.script("tests/clients/apis/calls.py");
     client.arg("openai_large_batch");
     let seen = observe(client)?;

@@ -15,15 +15,7 @@ pub fn add_request(reply: &mut Reply, model: Option<String>, request: Meter) {
         return;
     }
     let meter = &mut reply.meter;
-    let sum = meter.usage;
-    let new = request.totals();
-    meter.update(Usage {
-        input: add(sum.input, new.input),
-        output: add(sum.output, new.output),
-        cache_read: add(sum.cache_read, new.cache_read),
-        cache_write: add(sum.cache_write, new.cache_write),
-        reasoning: None,
-    });
+    meter.update(sum(meter.usage, request.totals()));
     if meter.shares.len() < MAX_REQUESTS {
         meter.shares.push((model, request));
     } else {
@@ -52,4 +44,14 @@ pub fn end_request(reply: &mut Reply, request: Meter) {
         mix_models(reply);
     }
     add_request(reply, model, request);
+}
+
+pub fn sum(first: Usage, second: Usage) -> Usage {
+    Usage {
+        input: add(first.input, second.input),
+        output: add(first.output, second.output),
+        cache_read: add(first.cache_read, second.cache_read),
+        cache_write: add(first.cache_write, second.cache_write),
+        reasoning: add(first.reasoning, second.reasoning),
+    }
 }

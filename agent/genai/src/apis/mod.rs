@@ -20,7 +20,7 @@ mod embeddings;
 pub mod gemini;
 mod gemini_embed;
 pub mod gemini_live;
-mod hosted;
+pub mod hosted;
 pub mod images;
 pub mod interactions;
 mod llama_cpp;

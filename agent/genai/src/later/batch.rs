@@ -14,6 +14,7 @@ use overhear_model::http::{Ending, HttpEventKind as Kind, Interest, Part, Reques
 use overhear_model::ignored::Ignored;
 use overhear_model::time::Time;
 
+use super::sums::Sums;
 use crate::apis::{self, Route, ends_in, images};
 use crate::context::{Context, Origin};
 use crate::documents::{Documents, Found};
@@ -37,9 +38,17 @@ struct Open {
 }
 
 struct Reader {
-    origin: Origin,
+    download: Download,
     documents: Documents,
     subject: Subject,
+}
+
+/// What the answers in one response share.
+struct Download {
+    origin: Origin,
+    /// When the last answer arrived. Each takes the time since then, so that together they take the download's.
+    last_answer: Time,
+    sums: Sums,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +73,10 @@ struct Results {
     is_whole: bool,
 }
 
-heap_size!(Reader { origin, documents });
+heap_size! {
+    Reader { download, documents }
+    Download { origin, sums }
+}
 
 pub fn open(
     context: &Context,
@@ -82,7 +94,9 @@ pub fn open(
         }
         _ => return None,
     };
-    Some(Box::new(Reader { origin: origin(), documents: Documents::new(&context.limits), subject }))
+    let origin = origin();
+    let download = Download { last_answer: origin.start, origin, sums: Sums::default() };
+    Some(Box::new(Reader { download, documents: Documents::new(&context.limits), subject }))
 }
 
 /// Reports the batches that have not been heard of for too long.
@@ -94,7 +108,7 @@ pub fn expire(context: &mut Context, now: Time) {
 
 impl Follower for Reader {
     fn event(&mut self, context: &mut Context, tape: &mut Tape, kind: Kind<'_>, time: Time) -> Interest {
-        let Self { origin, documents, subject } = self;
+        let Self { download, documents, subject } = self;
         match (kind, *subject) {
             (Kind::Response(response), _)
                 if response.status.is_some_and(|status| !(200..=202).contains(&status)) =>
@@ -114,7 +128,10 @@ impl Follower for Reader {
             _ => {}
         }
         if !matches!(subject, Subject::Other) {
-            documents.read(tape, kind, |found| subject.take(context, origin, found, time));
+            documents.read(tape, kind, |found| subject.take(context, download, found, time));
+        }
+        if matches!((kind, *subject), (Kind::Finish(_), _) | (_, Subject::Other)) {
+            download.sums.flush(context);
         }
         match (kind, *subject) {
             (Kind::Finish(ending), Subject::Results(results)) if results.lines > 0 => {
@@ -124,29 +141,29 @@ impl Follower for Reader {
                 Interest::Ignore
             }
             (Kind::Finish(_), _) | (_, Subject::Other) => {
-                context.ignore(Ignored::UnknownPath, &origin.connection)
+                context.ignore(Ignored::UnknownPath, &download.origin.connection)
             }
             _ => Interest::Keep,
         }
     }
 
     fn origin(&self) -> &Origin {
-        &self.origin
+        &self.download.origin
     }
 }
 
 impl Subject {
-    fn take(&mut self, context: &mut Context, origin: &Origin, found: Found<'_>, time: Time) {
+    fn take(&mut self, context: &mut Context, download: &mut Download, found: Found<'_>, time: Time) {
         if let Self::File { key, .. } = *self {
             *self = Self::Results(Results::new(key));
         }
         match (&mut *self, found) {
             (Self::NewBatch | Self::Batch, Found::Document(_, batch)) => {
-                state(context, origin, batch, matches!(self, Self::NewBatch), time);
+                state(context, download, batch, matches!(self, Self::NewBatch), time);
                 *self = Self::Other;
             }
             (Self::Results(results), Found::Document(_, line)) if results.lines > 0 || is_result(line) => {
-                results.read(context, origin, line, time);
+                results.read(context, download, line, time);
             }
             (Self::Results(results), _) if results.lines > 0 => results.is_whole = false,
             _ => *self = Self::Other,
@@ -159,10 +176,10 @@ impl Results {
         Self { key, lines: 0, is_whole: true }
     }
 
-    fn read(&mut self, context: &mut Context, origin: &Origin, line: Json<'_>, time: Time) {
+    fn read(&mut self, context: &mut Context, download: &mut Download, line: Json<'_>, time: Time) {
         if self.lines == 0 && !context.later.batches.0.contains_key(&self.key) {
             // Should the rest be missed, the totals must say so.
-            await_results(context, self.key, Open { origin: origin.clone(), last_heard: time });
+            await_results(context, self.key, Open { origin: download.origin.clone(), last_heard: time });
         }
         self.lines += 1;
         let Some(answer) = answer(line) else { return };
@@ -177,7 +194,9 @@ impl Results {
         if !context.later.counted.insert(digest.join(within, name)) {
             return;
         }
-        let mut call = super::unasked(context, origin, api, &Route::certain(), time);
+        let origin =
+            Origin { start: std::mem::replace(&mut download.last_answer, time), ..download.origin.clone() };
+        let mut call = super::unasked(context, &origin, api, &Route::certain(), time);
         answer.get("data").items().take(1).for_each(|vector| apis::vectors::item(&mut call.reply, vector));
         call.document("", answer, time);
         call.reply.meter.tier = Some("batch".to_owned());
@@ -186,6 +205,7 @@ impl Results {
             call.reply.calls().clear();
         }
         call.finish(context, Ending::Complete, time);
+        download.sums.take_last(context);
     }
 
     /// Notes that all of them have been counted.
@@ -196,13 +216,14 @@ impl Results {
 }
 
 /// Reads the state of a batch.
-fn state(context: &mut Context, origin: &Origin, batch: Json<'_>, is_new: bool, time: Time) {
+fn state(context: &mut Context, download: &mut Download, batch: Json<'_>, is_new: bool, time: Time) {
     let is_batch = batch.word("object") == b"batch" || batch.word("type") == b"message_batch";
     let id = if is_batch { Some(batch.word("id")) } else { batch.word("name").strip_prefix(b"batches/") };
     let Some(key) = id.map(|id| context.digest.bytes(id)) else { return };
     let known = context.later.batches.0.remove(&key).map(|open| open.origin);
-    let open =
-        known.or_else(|| is_new.then(|| origin.clone())).map(|origin| Open { origin, last_heard: time });
+    let open = known
+        .or_else(|| is_new.then(|| download.origin.clone()))
+        .map(|origin| Open { origin, last_heard: time });
 
     let output = batch.at("metadata.output").or(batch.get("response"));
     let file = batch.any(&["output_file_id", "output_file"]).or(output.get("responsesFile")).str().raw();
@@ -215,7 +236,7 @@ fn state(context: &mut Context, origin: &Origin, batch: Json<'_>, is_new: bool, 
 
     let inline = output.any(&["inlinedResponses", "inlinedEmbedContentResponses"]).get("inlinedResponses");
     let mut results = Results::new(results);
-    inline.or(batch.get("outputs")).items().for_each(|line| results.read(context, origin, line, time));
+    inline.or(batch.get("outputs")).items().for_each(|line| results.read(context, download, line, time));
     if results.lines > 0 && results.is_whole {
         results.close(context);
     }

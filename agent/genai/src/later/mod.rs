@@ -7,12 +7,13 @@
 //! |---|---|
 //! | `job` | Background responses and interactions, and the runs of Assistants |
 //! | `session` | The turns of Anthropic's hosted agents |
-//! | `batch` | Batches and their results |
+//! | `batch` | Batches and their results, which `sums` adds up where they are many |
 
 mod batch;
 mod counted;
 mod job;
 mod session;
+mod sums;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use overhear_json::{Json, Tape};
 use overhear_model::hash::Hash;
 use overhear_model::heap_size;
-use overhear_model::http::{Ending, HttpEventKind as Kind, Incomplete, Interest, Request, Side};
+use overhear_model::http::{Ending, HttpEventKind as Kind, Incomplete, Interest, Part, Request, Side};
 use overhear_model::ignored::Ignored;
 use overhear_model::time::Time;
 
@@ -29,6 +29,8 @@ struct Listener {
     documents: Documents,
     /// `None` unless it is the stream of that session's events.
     session: Option<Hash>,
+    /// The request makes a session with its first message.
+    begins_turn: bool,
 }
 
 /// The exchange that sent a message, until its status shows whether a turn has begun.
@@ -59,7 +61,12 @@ pub fn open(
         _ => return None,
     };
     request.headers.get("anthropic-version")?;
-    Some(Box::new(Listener { origin: origin(), documents: Documents::new(&context.limits), session }))
+    Some(Box::new(Listener {
+        origin: origin(),
+        documents: Documents::new(&context.limits),
+        session,
+        begins_turn: false,
+    }))
 }
 
 /// The turn waits at once, since the stream may show its start before this exchange is answered.
@@ -97,9 +104,12 @@ impl Follower for Sender {
 
 impl Follower for Listener {
     fn event(&mut self, context: &mut Context, tape: &mut Tape, kind: Kind<'_>, time: Time) -> Interest {
-        let Self { origin, documents, session } = self;
+        let Self { origin, documents, session, begins_turn } = self;
+        if let Kind::Body { part: Part::Request, bytes } = kind {
+            *begins_turn |= memchr::memmem::find(bytes, b"\"user.message\"").is_some();
+        }
         documents.read(tape, kind, |found| match (found, *session) {
-            (Found::Document(_, object), None) => described(context, origin, object, time),
+            (Found::Document(_, object), None) => described(context, origin, object, *begins_turn, time),
             (Found::Document(_, event), Some(session)) => happened(context, origin, session, event, time),
             (Found::Lost(cause), Some(session)) => miss(context, session, Some(cause), time),
             _ => {}
@@ -114,7 +124,7 @@ impl Follower for Listener {
     }
 }
 
-fn described(context: &mut Context, origin: &Origin, session: Json<'_>, time: Time) {
+fn described(context: &mut Context, origin: &Origin, session: Json<'_>, begins_turn: bool, time: Time) {
     let Some(model) = session.at("agent.model.id").str().name() else { return };
     let key = context.digest.bytes(session.word("id"));
     let models = &mut context.later.sessions.0;
@@ -122,8 +132,7 @@ fn described(context: &mut Context, origin: &Origin, session: Json<'_>, time: Ti
         models.clear();
     }
     models.insert(key, model);
-    // A session can be made with its first message.
-    if origin.path.ends_with("/sessions") && session.word("status") == b"running" {
+    if begins_turn || origin.path.ends_with("/sessions") && session.word("status") == b"running" {
         begin_unasked(context, origin, key, time);
     }
 }

@@ -150,6 +150,10 @@ fn a_turn_of_a_session_has_usage_only_if_all_of_it_was_seen() {
     assert_eq!(observe(&session()), ["invoke_agent m 200/10"]);
     assert_eq!(observe(&session()[2..]), ["invoke_agent - 200/10"]);
     assert_eq!(observe(&session()[..2]), ["invoke_agent m -/- missing"]);
+    let object = json!({"id": "s1", "status": "idle", "agent": {"model": {"id": "m"}}});
+    let begun =
+        anthropic(post(SESSIONS, json!({"initial_events": [{"type": "user.message"}]}))).answer(object);
+    assert_eq!(observe(&[begun]), ["invoke_agent m -/- missing"]);
     let partial = [
         session_stream(&["span.model_request_end", "session.status_idle"]),
         session_stream(&["session.status_running", "span.model_request_end"]),

@@ -48,6 +48,16 @@ fn openais_results_count_once_at_half_price() {
 }
 
 #[test]
+fn past_a_thousand_answers_a_download_gives_sums() {
+    let results = download().stream((0..1300).map(|name| openai_line(&name.to_string())));
+    let calls = calls(&[results]);
+    assert_eq!((calls.len(), &*crate::line(&calls[1000])), (1001, "chat gpt-4o 3000000/300000"));
+    assert_cost(&calls[1000], 300.0 * 0.0175);
+    assert_eq!(model(&calls[1000]).response_id, None);
+    assert!(calls.windows(2).all(|pair| pair[0].end == pair[1].start));
+}
+
+#[test]
 fn results_that_are_not_seen_whole_leave_a_leaf() {
     assert_eq!(observe(&openai()[..1]), ["unread /v1/batches"]);
     assert_eq!(observe(&openai()[..2]), ["unread /v1/batches"]);
