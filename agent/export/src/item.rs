@@ -89,7 +89,7 @@ fn heap(span: &Span) -> usize {
             let it = &model.inference;
             let lists = it.finish_reasons.iter().chain(&it.parameters.encoding_formats);
             texts(
-                [&it.request_model, &it.response_model, &it.response_id, &it.conversation_id]
+                [&it.request_model, &it.response_model, &it.response_id, &it.conversation_id, &it.agent_id]
                     .map(Option::as_ref),
             ) + texts([Some(&it.provider), model.server.as_ref().map(|server| &server.address)])
                 + texts(lists.chain(it.details.iter().map(|(_, text)| text)).map(Some))

@@ -50,6 +50,9 @@ pub enum Kind {
 pub struct Call {
     pub operation: Operation,
     pub step: Option<u32>,
+    /// How many answers of a batch it sums up, if it is not one call.
+    pub summed_answers: Option<u32>,
+    pub streamed: bool,
     /// Empty for a duplicate.
     pub usage: Usage,
     pub cost: Option<f64>,
@@ -256,6 +259,8 @@ impl Call {
         Self {
             operation: inference.operation,
             step: model.step,
+            summed_answers: inference.summed_answers.and_then(|answers| answers.try_into().ok()),
+            streamed: inference.parameters.stream == Some(true),
             usage: if counts { inference.usage } else { Usage::default() },
             cost: usd(&inference.cost),
             cost_at_least: usd(&inference.cost_at_least).filter(|_| inference.cost.is_none()),

@@ -16,6 +16,8 @@ pub struct Tally {
     pub retries: u64,
     pub incomplete_calls: u64,
     pub unmetered_calls: u64,
+    /// Those of them that are chat streams which ran to their end.
+    pub unmetered_streams: u64,
     /// Calls with usage but no whole price.
     pub unpriced_calls: u64,
     /// Calls with usage or an estimate, but no cost at all, which a newer price table may supply.
@@ -100,15 +102,20 @@ impl Tally {
         let cost = Figure::term(cost, estimate.cost_usd, estimate.lower_bound);
         let has_tokens = call.billing == Billing::Unpriced || call.estimate.is_some();
         let lacks_price = has_tokens && cost.best.value.is_none();
+        let is_chat = matches!(call.operation, Operation::Chat | Operation::TextCompletion);
+        let is_whole_stream = is_chat && call.streamed && call.incomplete.is_none();
+        let calls = call.summed_answers.map_or(1, u64::from);
+        let calls_if = |holds: bool| if holds { calls } else { 0 };
         Self {
-            calls: 1,
-            unlisted_calls: (lacks_price && !call.self_hosted).into(),
-            self_hosted_calls: (lacks_price && call.self_hosted).into(),
+            calls,
+            unlisted_calls: calls_if(lacks_price && !call.self_hosted),
+            self_hosted_calls: calls_if(lacks_price && call.self_hosted),
             retries: call.retries,
             incomplete_calls: call.incomplete.is_some().into(),
-            unmetered_calls: is_unmetered.into(),
-            unpriced_calls: (call.billing == Billing::Unpriced).into(),
-            partly_priced_calls: call.cost_at_least.is_some().into(),
+            unmetered_calls: calls_if(is_unmetered),
+            unmetered_streams: calls_if(is_unmetered && is_whole_stream),
+            unpriced_calls: calls_if(call.billing == Billing::Unpriced),
+            partly_priced_calls: calls_if(call.cost_at_least.is_some()),
             estimated_calls: call.estimate.is_some().into(),
             partly_estimated_calls: estimate.lower_bound.into(),
             input: Figure::term(input, estimate.input_tokens, estimate.lower_bound),
@@ -133,6 +140,7 @@ impl Tally {
         self.retries += other.retries;
         self.incomplete_calls += other.incomplete_calls;
         self.unmetered_calls += other.unmetered_calls;
+        self.unmetered_streams += other.unmetered_streams;
         self.unpriced_calls += other.unpriced_calls;
         self.unlisted_calls += other.unlisted_calls;
         self.self_hosted_calls += other.self_hosted_calls;

@@ -169,8 +169,8 @@ fn model_attributes(model: &ModelSpan, dialect: Dialect, out: &mut Attributes) {
     }
     inference.request_bytes.iter().for_each(|bytes| bytes.write(out));
     model.write(out);
-    if inference.operation == Operation::CreateAgent {
-        out.put("gen_ai.agent.id", &inference.response_id);
+    if inference.operation == Operation::CreateAgent && inference.agent_id.is_none() {
+        out.put(AGENT_ID, &inference.response_id);
     }
     if let Some(server) = &model.server {
         server.write(out);

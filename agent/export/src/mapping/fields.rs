@@ -89,6 +89,8 @@ fields! {
         "gen_ai.output.type" => inference.parameters.output_type,
         "gen_ai.embeddings.dimension.count" => inference.embedding_dimensions,
         CONVERSATION => inference.conversation_id,
+        AGENT_ID => inference.agent_id,
+        "overhear.batch.answers" => inference.summed_answers,
         STATUS => status,
         "user.hash" => inference.user_hash,
         "overhear.time_per_output_chunk" => inference.time_per_output_chunk,

@@ -17,6 +17,7 @@ pub const CACHE_READ: &str = "gen_ai.usage.cache_read.input_tokens";
 pub const CACHE_CREATION: &str = "gen_ai.usage.cache_creation.input_tokens";
 pub const CACHE_WRITE: &str = "gen_ai.usage.cache_write.input_tokens";
 pub const REASONING: &str = "gen_ai.usage.reasoning.output_tokens";
+pub const AGENT_ID: &str = "gen_ai.agent.id";
 pub const AGENT_NAME: &str = "gen_ai.agent.name";
 pub const AGENT_VERSION: &str = "gen_ai.agent.version";
 pub const WORKFLOW_NAME: &str = "gen_ai.workflow.name";

@@ -61,7 +61,7 @@ impl Series {
             series.add(Id::RunTools, number(Some(run.tool_calls)));
         }
         series.count(Id::Looping, usize::from(run.is_looping()));
-        self.count_by(Id::Runs, set, Label::RunEnd, run.end.as_str());
+        self.count_by(Id::Runs, set, Label::RunEnd, run.end.as_str(), 1);
     }
 
     fn model(&mut self, set: LabelSet, span: &Span, model: &ModelSpan) {
@@ -78,7 +78,10 @@ impl Series {
         ];
         let set = self.values.with(set, labels);
         let mut series = self.of(set);
+        let calls = inference.summed_answers.map_or(1, |answers| answers as usize);
         match model.side {
+            // The time of a sum is no call's. Its tokens stay in their histogram, whose sum is their only total.
+            _ if inference.summed_answers.is_some() => {}
             Side::Client => client_times(&mut series, model, duration, dialect),
             Side::Server => server_times(&mut series, model, duration),
         }
@@ -86,23 +89,23 @@ impl Series {
             usage(&mut series, model, dialect);
             estimate(&mut series, model);
             let billing = model.billing(span.error.is_some());
-            series.count(Id::Unmetered, usize::from(billing == Billing::Unmetered));
-            series.count(Id::Unpriced, usize::from(billing == Billing::Unpriced));
+            series.count(Id::Unmetered, calls * usize::from(billing == Billing::Unmetered));
+            series.count(Id::Unpriced, calls * usize::from(billing == Billing::Unpriced));
         }
         series.count(Id::Retries, model.failed_attempts.len());
         // A gateway has two spans for a call. The outbound one counts it.
         if (role, model.side) != (Role::Gateway, Side::Server) {
             let reason = inference.finish_reasons.first().map_or("none", String::as_str);
-            self.count_by(Id::Calls, set, Label::FinishReason, reason);
+            self.count_by(Id::Calls, set, Label::FinishReason, reason, calls);
         }
         if let Some(cause) = model.incomplete {
-            self.count_by(Id::Incomplete, set, Label::Cause, cause.as_str());
+            self.count_by(Id::Incomplete, set, Label::Cause, cause.as_str(), 1);
         }
     }
 
-    fn count_by(&mut self, id: Id, set: LabelSet, label: Label, value: &str) {
+    fn count_by(&mut self, id: Id, set: LabelSet, label: Label, value: &str, count: usize) {
         let set = self.values.with(set, [(label, Some(value))]);
-        self.of(set).count(id, 1);
+        self.of(set).count(id, count);
     }
 }
 

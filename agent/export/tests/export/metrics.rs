@@ -108,6 +108,23 @@ fn each_span_is_counted_whatever_the_sample() {
 }
 
 #[test]
+fn a_sum_of_a_batchs_answers_counts_as_many_calls_without_a_time() {
+    let sum = call_with(1, |model| {
+        model.inference.summed_answers = Some(4000);
+        model.inference.agent_id = Some("asst_1".into());
+    });
+    let spans = vec![sum];
+    assert_eq!(read(&written(Settings::default(), spans.clone())), spans);
+    let text = scrape(Settings::default(), spans);
+    let names = [
+        "overhear_calls_total",
+        "gen_ai_client_token_usage_sum",
+        "gen_ai_client_operation_duration_seconds_count",
+    ];
+    assert_eq!(names.map(|name| sum_in(&text, name, "")), [4000.0, 110.0, 0.0]);
+}
+
+#[test]
 fn otel_next_has_its_own_names() {
     let text = scrape(Settings { dialect: Some(Dialect::OtelNext), ..Settings::default() }, whole_trace());
     for (name, expected) in [

@@ -72,6 +72,7 @@ fn call_entries<M: SerializeMap>(map: &mut M, node: &Node, call: &Call) -> Resul
     map.serialize_entry("operation", call.operation.as_str())?;
     map.serialize_entry("role", role_name(node.role))?;
     known(map, "step", call.step)?;
+    known(map, "answers", call.summed_answers)?;
     known(map, "first_chunk_ms", call.first_chunk.map(millis))?;
     known(map, "input_tokens", call.usage.input)?;
     known(map, "output_tokens", call.usage.output)?;

@@ -116,6 +116,8 @@ impl Writer<'_> {
         let cost = call.cost.as_ref().or(call.cost_at_least.as_ref());
         self.fact("Price table", cost.and_then(|cost| cost.table()));
         self.fact("Cost", cost.filter(|cost| cost.table().is_none()).map(|_| "as the provider stated it"));
+        self.fact("Answers summed", call.summed_answers.map(count));
+        self.fact("Agent id", call.agent_id.as_ref());
         self.fact("Response id", call.response_id.as_ref());
         self.fact("System hash", call.system_hash);
         self.fact("Tools hash", call.tools_hash);

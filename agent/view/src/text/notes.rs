@@ -19,11 +19,9 @@ pub fn of_calls(digest: &Digest) -> Vec<String> {
     let calls = |number| counted(number, "call");
     let notes = [
         (total.unmetered_calls > 0).then(|| {
-            format!(
-                "{} ended without token usage. An OpenAI-style chat stream has it only if the request sets \
-                 stream_options.include_usage.",
-                calls(total.unmetered_calls)
-            )
+            let hint = " An OpenAI-style chat stream has it only if the request sets stream_options.include_usage.";
+            let hint = if total.unmetered_streams > 0 { hint } else { "" };
+            format!("{} ended without token usage.{hint}", calls(total.unmetered_calls))
         }),
         (total.estimated_calls > 0).then(|| {
             let mut note = format!("~ marks figures that include overhear's own count for {}.", calls(total.estimated_calls));

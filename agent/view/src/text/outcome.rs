@@ -17,6 +17,7 @@ pub fn outcome(node: &Node) -> Line {
     match &node.kind {
         Kind::Call(call) => {
             words.extend(call.incomplete.map(|cause| (WARNING, format!("incomplete: {}", cause.as_str()))));
+            words.extend(call.summed_answers.map(|answers| (DIM, counted(answers.into(), "answer"))));
             let style = if call.cut_off() { WARNING } else { DIM };
             words.extend(call.finish_reasons.iter().map(|reason| (style, reason.clone())));
             words.extend((call.retries > 0).then(|| (WARNING, counted(call.retries + 1, "attempt"))));

@@ -120,6 +120,16 @@ fn unread_calls_are_named_and_make_every_total_a_lower_bound() {
 }
 
 #[test]
+fn a_sum_of_a_batchs_answers_counts_as_many_calls() {
+    let sum = call(None, 0, 1000).model(|model| model.inference.summed_answers = Some(4000));
+    let shown = prose(&[sum, call(None, 20, 1000)]);
+    assert!(
+        shown.contains("4,000 answers") && shown.contains("Total: 4,001 model calls, 2,000 tokens in"),
+        "{shown}"
+    );
+}
+
+#[test]
 fn a_run_shows_how_its_context_grows() {
     let root = run(None, 0, 70, "agent");
     let step = |start, messages, tool_results| {

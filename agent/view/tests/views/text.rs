@@ -21,6 +21,8 @@ fn a_call_without_usage_is_named_with_its_remedy() {
         (model.inference.usage, model.inference.cost) = Default::default();
         model.inference.usage_missing = true;
     });
+    assert!(!text(std::slice::from_ref(&silent), 200).contains("stream_options"), "it is no stream");
+    let silent = silent.model(|model| model.inference.parameters.stream = Some(true));
     let shown = text(&[call(None, 0, 1000), silent], 200);
     assert!(
         shown.contains("Total: 2 model calls, at least 1,000 tokens in, at least 500 out, at least $0.0070")
