@@ -64,6 +64,7 @@ fn begin(call: &Call, answer: &Inference) -> Call {
         cost: answer.cost.clone(),
         cost_at_least: answer.cost_at_least.clone(),
         terms: answer.terms.clone(),
+        summed_answers: Some(1),
         ..Inference::default()
     };
     sum.terms.units.clear();
@@ -84,6 +85,7 @@ fn is_alike(sum: &Inference, answer: &Inference) -> bool {
 }
 
 fn add_to(sum: &mut Inference, answer: &Inference) {
+    sum.summed_answers = sum.summed_answers.map(|count| count + 1);
     sum.usage = hosted::sum(sum.usage, answer.usage);
     for (total, cost) in [(&mut sum.cost, &answer.cost), (&mut sum.cost_at_least, &answer.cost_at_least)] {
         if let (Some(total), Some(cost)) = (total, cost) {

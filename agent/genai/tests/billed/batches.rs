@@ -53,7 +53,7 @@ fn past_a_thousand_answers_a_download_gives_sums() {
     let calls = calls(&[results]);
     assert_eq!((calls.len(), &*crate::line(&calls[1000])), (1001, "chat gpt-4o 3000000/300000"));
     assert_cost(&calls[1000], 300.0 * 0.0175);
-    assert_eq!(model(&calls[1000]).response_id, None);
+    assert_eq!((&model(&calls[1000]).response_id, model(&calls[1000]).summed_answers), (&None, Some(300)));
     assert!(calls.windows(2).all(|pair| pair[0].end == pair[1].start));
 }
 
