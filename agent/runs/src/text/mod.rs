@@ -9,7 +9,7 @@ pub mod shell;
 mod stem;
 mod words;
 
-pub use self::chatter::Chatter;
+pub use self::chatter::{Chatter, Chore};
 pub use self::cues::{Cue, Weight};
 pub use self::heard::{Entry, Heard, Template};
 pub use self::observation::{Observation, ends_in_observation, is_from_a_person};

@@ -15,7 +15,7 @@ use super::Tree;
 use crate::effects::{Deed, Effect, EffectId, Placement, Standing, Surroundings, process};
 use crate::matcher::{self, Location, World};
 use crate::open::{Parent, Run, Tool};
-use crate::text::shell;
+use crate::text::{Chore, shell};
 
 /// Agents start a tool while the response that asks for it is still streaming. So an effect waits this long for it.
 const EARLY_START_WAIT: Duration = Duration::from_secs(120);
@@ -124,18 +124,43 @@ impl Tree {
     }
 
     fn exec(&mut self, exec: Exec<'_>) {
-        let Some((&process, ancestors)) = exec.lineage.split_first() else { return };
+        let Some((&process, ancestors @ [parent, ..])) = exec.lineage.split_first() else { return };
         let executable = String::from_utf8_lossy(exec.executable);
         let command_line = String::from_utf8_lossy(exec.command_line);
         self.effects.surroundings.set_fed_shell(process, shell::is_fed_shell(&executable, &command_line));
         let id = EffectId::Process(process);
-        if let Some(effect) = self.effects.live.get_mut(&id) {
+        let chore = Chore::of(*parent, exec.command_line);
+        if let Some(mut effect) = self.effects.live.remove(&id) {
             // A wrapper has made way for the real program, which names the span.
             effect.leaf = process::started(&executable, exec.lineage);
+            let deed = Deed::of_command(effect.start, ancestors, command_line.into_owned(), chore);
+            self.review_successor(id, effect, deed);
         } else if self.may_work_for_a_tool(ancestors) {
-            let deed = Deed::of_command(exec.time, ancestors, command_line.into_owned());
+            let mut deed = Deed::of_command(exec.time, ancestors, command_line.into_owned(), chore);
+            deed.needs_argument = self.effects.chatter.is_chore(chore);
             self.begin_effect(id, process::started(&executable, exec.lineage), None, deed);
+        } else {
+            self.effects.chatter.note_chore(chore);
         }
+    }
+
+    /// A process's new command line may tell its tool, where the wrapper's did not.
+    fn review_successor(&mut self, id: EffectId, mut effect: Effect, successor: Deed) {
+        match &mut effect.standing {
+            Standing::Waiting { deed, .. } => deed.succeed(successor),
+            &mut Standing::Placed(Placement { parent: old @ Parent { tool: None, .. }, .. }) => {
+                let location = self.locate(&successor, false);
+                if matches!(location.place, Some((Parent { run, tool: Some(_) }, Evidence::Argument)) if run == old.run)
+                {
+                    let log = self.effects.log(old);
+                    log.under_way.remove(&id);
+                    log.withdraw(effect.leaf.kind);
+                    return self.settle(id, effect, location);
+                }
+            }
+            Standing::Placed(_) | Standing::Lingering { .. } => {}
+        }
+        self.effects.insert(id, effect);
     }
 
     /// A quick test, which most processes of a machine fail.
@@ -165,6 +190,11 @@ impl Tree {
             }
         }
         let Some((parent, evidence)) = location.place else {
+            if let (None, Standing::Waiting { deed, .. }) = (location.refusal, &effect.standing)
+                && let Some(chore) = deed.chore
+            {
+                self.effects.chatter.note_chore(chore);
+            }
             let reason = location.refusal.unwrap_or(Unjoined::OutsideRun);
             return self.output.note_unjoined_leaf(reason, effect.leaf.kind);
         };

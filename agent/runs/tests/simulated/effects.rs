@@ -185,6 +185,39 @@ fn the_only_open_tool_gets_what_its_process_does_unless_that_serves_others() {
 }
 
 #[test]
+fn a_command_that_the_agent_also_runs_without_any_tool_needs_an_argument() {
+    let (mut sim, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
+    sim.command(11, &["lsb_release", "-a"]);
+    sim.step(&mut chat, ask("check", ""));
+    sim.command(12, &["pytest"]);
+    sim.exec(13, &["lsb_release", "-a"]);
+    sim.command(131, &["getopt"]);
+    sim.quit(13, 0);
+    sim.step(&mut chat, ask("shell", "lsb_release -a"));
+    sim.command(14, &["lsb_release", "-a"]);
+    sim.step(&mut chat, text("Done"));
+    assert_eq!(sim.shutdown().tree(), "run:answered(a check(pytest) a shell(lsb_release) a)");
+}
+
+#[test]
+fn a_wrapper_that_hides_its_command_goes_to_its_tool_when_it_becomes_that_command() {
+    let wrapped = |sim: &mut Sim| {
+        sim.exec(11, &["sandbox", "--job-from-input"]);
+        sim.command(11, &["sleep", "2"]);
+    };
+    let calls = [("first", "cat notes"), ("second", "sleep 2")];
+    let late = turn(&calls, wrapped);
+    assert_eq!(late.tree(), "run:answered(a first second(sleep) a)");
+
+    let (mut early, mut chat) = (Sim::new(), Chat::new("a", "Hi"));
+    let call = early.request(chat.call());
+    wrapped(&mut early);
+    chat.hear(&mut early.finish(call, &tools(&calls)));
+    early.step(&mut chat, text("Done"));
+    assert_eq!(early.shutdown().tree(), late.tree());
+}
+
+#[test]
 fn commands_fed_to_a_long_lived_shell_go_to_the_tools_whose_scripts_have_them() {
     let sim =
         turn(&[("one", "cd app && make test 2>&1 | tail -5"), ("two", "make"), ("three", "ls")], |sim| {
