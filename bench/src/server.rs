@@ -38,8 +38,12 @@ pub fn measure(args: &Args, redis: &Path) -> Result<bool> {
     let [mut plain, mut added, mut added_in_all] = <[Samples; 3]>::default();
     let mut own: [Samples; 2] = Default::default();
     let mut exported = 0;
-    for _ in 0..args.rounds * PAIRS_PER_ROUND {
-        let mut shops = [Shop::start(&command, &["--no-effects"])?, Shop::start(&command, &[])?];
+    for pair in 0..args.rounds * PAIRS_PER_ROUND {
+        // The kernel runs the programs of two overhears in the order of their starts, so that changes too.
+        let mut flags: [&[&str]; 2] = [&["--no-effects"], &[]];
+        flags.rotate_left(pair as usize % 2);
+        let mut shops = [Shop::start(&command, flags[0])?, Shop::start(&command, flags[1])?];
+        shops.rotate_left(pair as usize % 2);
         let own_pids = shops.each_ref().map(|shop| shop.run.own_pids());
         usage::settle(&own_pids.concat())?;
         let own_before = own_pids.each_ref().map(|pids| usage::cpu(pids));

@@ -31,15 +31,11 @@ pub fn is_wanted(stream: &mut Stream, direction: u16, span: &Span, origin: impl 
     if stream.paused != 0 && (direction != Record::SENT || stream.in_write != 0) {
         return false;
     }
-    if let Some(slot) = skip_slot(stream) {
-        if volatile(&slot.idle) != 0 && !may_copy_idle(stream, direction, span) {
-            stream.paused = 1;
-            return false;
-        }
-        // The whole connection is skipped.
-        if volatile(&slot.until[0]) == u64::MAX {
-            return true;
-        }
+    let slot = skip_slot(stream);
+    let is_idle = slot.is_some_and(|slot| volatile(&slot.idle) != 0);
+    if is_idle && !may_copy_idle(stream, direction, span) {
+        stream.paused = 1;
+        return false;
     }
     if stream.paused != 0 {
         stream.paused = 0;
@@ -47,11 +43,14 @@ pub fn is_wanted(stream: &mut Stream, direction: u16, span: &Span, origin: impl 
         let received = usize::from(Record::RECEIVED);
         stream.lost[received] = stream.offsets[received];
     }
-    if stream.has_calls == 0 && starts_call(direction, span, origin) {
-        stream.has_calls = 1;
-    }
-    if stream.has_calls != 0 {
-        wake(stream, span.time);
+    // A connection that is idle, or is skipped for good, is known to carry no call.
+    if !is_idle && slot.is_none_or(|slot| volatile(&slot.until[0]) != u64::MAX) {
+        if stream.has_calls == 0 && starts_call(direction, span, origin) {
+            stream.has_calls = 1;
+        }
+        if stream.has_calls != 0 {
+            wake(stream, span.time);
+        }
     }
     true
 }
