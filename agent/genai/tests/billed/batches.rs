@@ -48,6 +48,16 @@ fn openais_results_count_once_at_half_price() {
 }
 
 #[test]
+fn past_a_thousand_answers_a_download_gives_sums() {
+    let results = download().stream((0..1300).map(|name| openai_line(&name.to_string())));
+    let calls = calls(&[results]);
+    assert_eq!((calls.len(), &*crate::line(&calls[1000])), (1001, "chat gpt-4o 3000000/300000"));
+    assert_cost(&calls[1000], 300.0 * 0.0175);
+    assert_eq!((&model(&calls[1000]).response_id, model(&calls[1000]).summed_answers), (&None, Some(300)));
+    assert!(calls.windows(2).all(|pair| pair[0].end == pair[1].start));
+}
+
+#[test]
 fn results_that_are_not_seen_whole_leave_a_leaf() {
     assert_eq!(observe(&openai()[..1]), ["unread /v1/batches"]);
     assert_eq!(observe(&openai()[..2]), ["unread /v1/batches"]);
@@ -70,6 +80,16 @@ fn a_batch_that_did_no_work_and_a_file_of_requests_give_nothing() {
         post("bakery/batches", json!({})).answer(json!({"id": "1"})),
     ];
     assert_eq!(observe(&scripts), [""; 0]);
+}
+
+#[test]
+fn mistrals_results_count_once_inline_or_in_their_file() {
+    let state =
+        json!({"id": "j1", "object": "batch", "output_file": "file-out", "outputs": [openai_line("a")]});
+    let made = post("api.mistral.ai/v1/batch/jobs", json!({})).answer(json!({"id": "j1", "object": "batch"}));
+    let scripts =
+        [made, get("api.mistral.ai/v1/batch/jobs/j1").answer(state), download().stream([openai_line("a")])];
+    assert_eq!(observe(&scripts), [CHAT_LINE]);
 }
 
 #[test]

@@ -134,7 +134,8 @@ fn a_run_may_be_an_embedding_a_search_and_a_call() {
 fn ordinary_failures_are_no_findings() {
     let refused =
         |tool: &Span| leaf(tool, 10, 11, LeafKind::Connection, "connect").failed("connection_refused");
-    let cases: [&dyn Fn(&Span) -> Vec<Span>; 8] = [
+    type Case<'a> = &'a dyn Fn(&Span) -> Vec<Span>;
+    let cases: [Case<'_>; 8] = [
         &|tool| vec![process(tool, 10, 11, "grep", 1)],
         &|tool| vec![process(tool, 10, 13, "bash", 1), process(tool, 11, 12, "rg", 1)],
         &|tool| vec![process(tool, 10, 12, "yes", 141)],
@@ -173,6 +174,11 @@ fn a_failure_is_named_once_by_its_command() {
         both.map(|span| span.leaf(|leaf| leaf.set(names::PARENT_PID, Some(7_u64)))).into()
     });
     assert_eq!(side_by_side, ls);
+    let sandboxes = inside(|tool| {
+        let both = [process(tool, 10, 14, "bwrap", 2), process(tool, 11, 18, "bwrap", 0)];
+        [&both[..], &[process(tool, 12, 13, "ls", 2)]].concat()
+    });
+    assert_eq!(sandboxes, ls);
     let two_shells = inside(|tool| vec![process(tool, 10, 11, "bash", 3), process(tool, 12, 13, "bash", 0)]);
     assert_eq!(two_shells, ["bash in shell failed with exit code 3."]);
     assert_eq!(
