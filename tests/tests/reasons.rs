@@ -13,7 +13,7 @@ send() { curl --silent --http1.1 --output /dev/null --header 'x-private: private
 send --json '{"model": "gpt-4o", "messages": [{"role": "user", "content": "private"}]}' "$MOCK_URL/v1/chat/completions"
 send "$MOCK_URL/private/models?key=private"
 send --json '{"prompt": "private"}' "$MOCK_URL/private/uploads"
-send --json '{"text": "private"}' "$MOCK_URL/private/messages"
+send --json '{"text": "private"}' "$MOCK_URL/private/rerank"
 send --json '{"jsonrpc": "2.0", "id": 1, "method": "private"}' "$MOCK_URL/private"
 echo sent
 read -r _
