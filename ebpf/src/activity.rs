@@ -74,17 +74,21 @@ pub fn submit<T>(event: &'static mut T, room: u64) {
     unsafe { emit::publish(raw(&ACTIVITY), ptr::from_mut(event).cast(), size_of::<T>() as u64 + room) };
 }
 
-/// Takes the first `ROOM` bytes of the command line.
+/// Of a command line that is longer than `ROOM`, it takes both ends, since wrappers put the real command last.
 #[inline(never)]
 fn send_exec<const ROOM: u64>(task: Task, lineage: &Lineage, line: u64, len: u64) {
     let Some(event) = reserve::<ExecEvent>(ActivityHead::EXEC, ROOM) else { return };
     event.lineage = *lineage;
     task.executable_name(&mut event.executable);
     // The verifier must see the bounds on the very register that the helper gets.
-    let len = (opaque(len.clamp(1, ROOM) - 1) & (ROOM - 1)) + 1;
-    let after = ptr::from_mut(event).wrapping_add(1).cast();
+    let kept = (opaque(len.clamp(1, ROOM) - 1) & (ROOM - 1)) + 1;
+    let after = ptr::from_mut(event).wrapping_add(1).cast::<u8>();
     // SAFETY: the helper checks the source, and the reservation has `ROOM` bytes after the event.
-    let failure = unsafe { helpers::bpf_probe_read_user(after, len as u32, line as _) };
-    event.command_line_len = if failure == 0 { len } else { 0 };
+    let copy = |to: u64, from: u64, count: u64| unsafe {
+        helpers::bpf_probe_read_user(after.add(to as usize).cast(), count as u32, from as _) == 0
+    };
+    let half = ROOM / 2;
+    let is_read = copy(0, line, kept) && (len <= ROOM || copy(half, line + len - half, half));
+    event.command_line_len = if is_read { kept } else { 0 };
     submit(event, ROOM);
 }

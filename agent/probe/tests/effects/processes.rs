@@ -13,7 +13,7 @@ use crate::rig::{Event, Rig, sent};
 
 pub fn an_exec_gives_its_program_and_a_bounded_command_line() -> Result<()> {
     let mut rig = Rig::start()?;
-    let words = ["short".to_owned(), "m".repeat(600), "l".repeat(100_000)];
+    let words = ["short".to_owned(), "m".repeat(600), format!("first{}last", "-".repeat(100_000))];
     for word in &words {
         rig.call(&format!("run true {word}"))?;
     }
@@ -21,7 +21,9 @@ pub fn an_exec_gives_its_program_and_a_bounded_command_line() -> Result<()> {
         Event::Exec { executable, command_line, .. } if executable == "true" => Some(command_line),
         _ => None,
     });
-    let expected = words.map(|word| format!("true\0{word}\0").chars().take(4096).collect::<String>());
+    let mut expected = words.map(|word| format!("true\0{word}\0"));
+    let long = &mut expected[2];
+    long.replace_range(2048..long.len() - 2048, "");
     assert_eq!(programs.collect::<Vec<_>>(), expected);
     Ok(())
 }
