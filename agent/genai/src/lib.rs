@@ -44,7 +44,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use overhear_json::Tape;
-use overhear_model::call::CallEvent;
+use overhear_model::call::{CallEvent, Server};
 use overhear_model::clock::Shift;
 use overhear_model::hash::HashKey;
 use overhear_model::health::Health;
@@ -90,6 +90,11 @@ impl Genai {
             exchanges: HashMap::default(),
             large: BTreeSet::new(),
         }
+    }
+
+    /// Whether the server is a known provider's, or one that `--provider` names.
+    pub fn is_provider(&self, server: &Server) -> bool {
+        provider::configured(&self.context.config.providers, server).or(provider::known(server)).is_some()
     }
 
     pub fn poll(&mut self) -> Option<CallEvent> {
