@@ -170,7 +170,7 @@ fn the_store_keeps_each_piece_once_and_spans_only_refer_to_it() {
     let file = written(settings.clone(), whole_trace());
     assert!(!file.contains("SECRET"), "{file}");
     let resolved = read_spans(file.as_bytes()).with_store(&url).unwrap();
-    assert_eq!(resolved.map(Result::unwrap).collect::<Vec<_>>(), whole_trace());
+    assert_eq!(resolved.map(Result::unwrap).map(unstamped).collect::<Vec<_>>(), whole_trace());
     assert!(model(&mut read(&file)[1]).inference.content.as_ref().unwrap().cut);
 
     let before = objects(store.path()).len();

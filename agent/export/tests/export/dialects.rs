@@ -74,7 +74,7 @@ fn numbers_that_otlp_cannot_hold_are_absent() {
     assert_eq!(attribute(&file, "gen_ai.usage.output_tokens"), "10");
 }
 
-/// The request with one attribute to a line, and without empty fields or our version.
+/// The request with one attribute to a line, and without empty fields, our version or the capture's id.
 fn outline(request: &Value) -> String {
     fn walk(name: &str, value: &Value, indent: usize, out: &mut String) {
         match value {
@@ -94,7 +94,9 @@ fn outline(request: &Value) -> String {
         }
     }
     let mut group = request["resourceSpans"][0].clone();
-    group["resource"]["attributes"].as_array_mut().unwrap().sort_by_key(|pair| pair["key"].to_string());
+    let resource = group["resource"]["attributes"].as_array_mut().unwrap();
+    resource.retain(|pair| !pair["key"].as_str().unwrap().starts_with("overhear.capture."));
+    resource.sort_by_key(|pair| pair["key"].to_string());
     let mut out = String::new();
     walk("resourceSpans", &group, 0, &mut out);
     out

@@ -46,7 +46,14 @@ pub fn written(settings: Settings, spans: impl IntoIterator<Item = Span>) -> Str
 }
 
 pub fn read(text: &str) -> Vec<Span> {
-    read_spans(text.as_bytes()).map(Result::unwrap).collect()
+    read_spans(text.as_bytes()).map(Result::unwrap).map(unstamped).collect()
+}
+
+/// Without what a file says of its capture, which differs each time.
+pub fn unstamped(mut span: Span) -> Span {
+    let service = Arc::make_mut(&mut Arc::make_mut(&mut span.process).service);
+    service.attributes.retain(|(name, _)| !name.starts_with("overhear."));
+    span
 }
 
 pub fn with_content() -> Settings {
@@ -281,6 +288,6 @@ pub fn conversation() -> Content {
             parameters: Some(text(r#"{"type":"object","title":"SECRET"}"#)),
         }],
         stop_sequences: vec![text("SECRET stop")],
-        cut: false,
+        ..Content::default()
     }
 }

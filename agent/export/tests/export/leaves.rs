@@ -188,7 +188,8 @@ fn long_documents_are_cut_or_stored_whole() {
     };
     let file = written(settings, spans.clone());
     assert!(!file.contains("SECRET") && !file.contains("word"), "{file}");
-    let stored: Vec<_> = read_spans(file.as_bytes()).with_store(&url).unwrap().map(Result::unwrap).collect();
+    let stored: Vec<_> =
+        read_spans(file.as_bytes()).with_store(&url).unwrap().map(Result::unwrap).map(unstamped).collect();
     assert_eq!(stored, spans);
     assert!(leaf_of(&read(&file)[0]).content.as_ref().unwrap().cut);
 }
