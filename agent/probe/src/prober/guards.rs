@@ -1,7 +1,6 @@
 //! Notices writes to files that have probes. A file that is overwritten keeps them, in the wrong places.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,7 +10,8 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-use crate::inspect;
+use crate::analysis::Findings;
+use crate::inspect::{self, CodeFile};
 
 #[derive(Clone)]
 pub struct Guards(Arc<Shared>);
@@ -42,14 +42,15 @@ impl Guards {
         Self(Arc::new(Shared { alarm: Box::new(alarm), watches: Mutex::default() }))
     }
 
-    pub fn watch(&self, file: &File) -> io::Result<Guard> {
+    pub fn watch(&self, file: &Arc<CodeFile>, _findings: &Arc<Findings>) -> io::Result<Guard> {
         let mut watches = self.lock();
         let inotify = match &watches.inotify {
             Some(inotify) => inotify.clone(),
             None => watches.inotify.insert(self.listen()?).clone(),
         };
         let flags = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ONESHOT;
-        let watch = inotify.add_watch(inspect::path_of(file.as_fd()).as_str(), flags).map_err(unguarded)?;
+        let path = inspect::path_of(file.handle().as_fd());
+        let watch = inotify.add_watch(path.as_str(), flags).map_err(unguarded)?;
         let (users, tripped) = watches.shared.entry(watch).or_default();
         *users += 1;
         Ok(Guard { guards: self.clone(), watch, tripped: tripped.clone() })

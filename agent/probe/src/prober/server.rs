@@ -228,7 +228,7 @@ impl Server {
     }
 
     fn notice(&mut self, notice: &Notice) {
-        let Notice { kind, pid, value, code_pages, .. } = *notice;
+        let Notice { kind, pid, value, .. } = *notice;
         let target = Target { pid, id: notice.process };
         let event = match kind {
             Notice::EXEC if target.id == 0 => {
@@ -239,16 +239,9 @@ impl Server {
             Notice::JOINED => return self.adopt(vec![target], Arrival::Moved),
             Notice::EXIT | Notice::LEFT => return self.depart(target, value != 0, kind == Notice::LEFT),
             Notice::SERVING => return self.speak(target),
-            Notice::SOCKET => Event::Networked,
-            Notice::HELLO => {
-                let held = (value != 0).then_some(value);
-                Event::Hello { time: Duration::from_nanos(notice.time), code_pages, held }
-            }
-            Notice::UNHELD => Event::Unheld(Duration::from_nanos(value)),
-            Notice::OVERDUE => Event::Overdue(Duration::from_nanos(value)),
-            Notice::ENCRYPTED => Event::Encrypted,
-            _ => return,
+            _ => Event::of(notice),
         };
+        let Some(event) = event else { return };
         self.speak(target);
         self.tell(target, event);
     }

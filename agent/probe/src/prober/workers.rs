@@ -122,7 +122,7 @@ impl Workers {
         self.now(move |tools| {
             let attach = || {
                 // The guard comes first, so that no write falls between the check and it.
-                let guard = tools.guards.watch(file.handle())?;
+                let guard = tools.guards.watch(&file, &findings)?;
                 findings.confirm(&file)?;
                 let links = tools.uprobes.attach(file.handle().as_fd(), &sites, target.pid)?;
                 Ok((Attached { links, guard }, clock::monotonic()))

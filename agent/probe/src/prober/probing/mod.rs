@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use overhear_ebpf_common::Scan;
+use overhear_ebpf_common::{Notice, Scan};
 use overhear_hooks::Site;
 
 use self::analyses::Analyses;
@@ -76,6 +76,24 @@ pub enum Event<P> {
     Attached(Inode, io::Result<(P, Duration)>),
     /// The answer to [`Action::Detach`].
     Detached,
+}
+
+impl<P> Event<P> {
+    /// For the notices that tell of a process's sockets and handshakes.
+    pub fn of(notice: &Notice) -> Option<Self> {
+        let Notice { kind, value, code_pages, .. } = *notice;
+        Some(match kind {
+            Notice::SOCKET => Self::Networked,
+            Notice::HELLO => {
+                let held = (value != 0).then_some(value);
+                Self::Hello { time: Duration::from_nanos(notice.time), code_pages, held }
+            }
+            Notice::UNHELD => Self::Unheld(Duration::from_nanos(value)),
+            Notice::OVERDUE => Self::Overdue(Duration::from_nanos(value)),
+            Notice::ENCRYPTED => Self::Encrypted,
+            _ => return None,
+        })
+    }
 }
 
 pub enum Action<P> {
