@@ -17,7 +17,7 @@ use overhear_model::health::Health;
 use overhear_model::limits::Limits;
 use overhear_model::process::{Birth, Process, ProcessId};
 use overhear_model::time::Time;
-use overhear_probe::{Capture, Settings, analysis};
+use overhear_probe::{Capture, Settings};
 use serde_json::Value;
 
 pub struct Rig {
@@ -54,7 +54,7 @@ impl Rig {
     }
 
     pub fn with(effects: bool, limits: Limits) -> Result<Self> {
-        let starting = Capture::run(&Settings { cache_dir: analysis::CACHE_DIR.into(), effects }, limits)?;
+        let starting = Capture::run(&Settings { effects, ..Settings::default() }, limits)?;
         let health = Arc::<Health>::default();
         let mut capture = starting.ready(health.clone())?;
         let mut command = Command::new("/usr/bin/python3");
