@@ -98,7 +98,7 @@ fn candidates(request: &Request, open: &Open) -> Vec<Candidate> {
             question.is_some_and(|question| texts.iter().any(|words| words.contains(question)));
         // A reranker or a length limit may leave few of the documents.
         let is_enough = has_question || found.len() * 2 > documents.len();
-        is_enough.then(|| Candidate {
+        is_enough.then_some(Candidate {
             id,
             rank: (has_question, found.len(), found.len() == documents.len()),
             found,
