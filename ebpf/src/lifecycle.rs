@@ -38,8 +38,7 @@ fn forget_predecessor(pid: u32) -> Option<()> {
     if member.reason == Member::EXCLUDED {
         return MEMBERS.remove(pid).ok();
     }
-    forget_stdio(pid, member);
-    inheritance::end(member);
+    end_program(pid, member);
     scope::remove(pid, member, Notice::EXIT).then_some(())
 }
 
@@ -49,8 +48,7 @@ fn sched_process_exec(_: RawTracePointContext) -> i32 {
     let pid = task.pid();
     let mut known = scope::member(pid);
     if let Some(member) = &mut known {
-        forget_stdio(pid, member);
-        inheritance::end(member);
+        end_program(pid, member);
         if member.reason == Member::EXECUTABLE {
             scope::remove(pid, member, Notice::LEFT);
         } else {
@@ -97,13 +95,12 @@ fn sched_process_exit(_: RawTracePointContext) -> i32 {
         let _ = (CALLS.remove(thread), CIPHERS.remove(thread));
     }
     if task.live_threads() == 0 {
-        forget_stdio(pid, member);
         let inherited_peak = if member.origin == Member::FOUND { u64::MAX } else { member.inherited_peak };
         // First, so that its sockets are never without an owner.
         if owner::may_hold_sockets(member) {
             owner::bequeath(task);
         }
-        inheritance::end(member);
+        end_program(pid, member);
         if scope::remove(pid, member, Notice::EXIT) && flag(Config::EFFECTS) {
             activity::exit(task, task.program_peak(inherited_peak));
         }
@@ -111,12 +108,14 @@ fn sched_process_exit(_: RawTracePointContext) -> i32 {
     0
 }
 
-/// Even a removal that finds nothing is among the larger costs of a short process.
+/// Forgets what was known of the program that the member ran.
 #[inline(always)]
-fn forget_stdio(pid: u32, member: &Member) {
+fn end_program(pid: u32, member: &Member) {
+    // Even a removal that finds nothing is among the larger costs of a short process.
     if member.may_serve != 0 || member.origin == Member::FOUND {
         let _ = STDIO.remove(pid);
     }
+    inheritance::end(member);
 }
 
 /// A new cgroup may be a container that the scope names.

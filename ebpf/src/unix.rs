@@ -38,7 +38,7 @@ fn unix_sent(arguments: *mut c_void) -> i32 {
     let Some(member) = scope::member(pid) else { return 0 };
     let [buffer, _, iterator, len, result]: [u64; 5] = read(arguments as u64, 0);
     let sock = read(buffer, config!(unix.buffer_sock));
-    if result as i32 == 0 && is_unix(sock) && is_named_stream(sock) {
+    if result as i32 == 0 && is_unix(sock) && is_stream(sock) {
         Passed::last_of(iterator)
             .and_then(|passed| observe(pid, member, sock, Record::SENT, &passed, len as i32));
     }
@@ -53,7 +53,7 @@ fn unix_received(arguments: *mut c_void) -> i32 {
     let Some(member) = scope::member(pid) else { return 0 };
     let [state, len]: [u64; 2] = read(arguments as u64, 24);
     let sock = read(read(state, config!(unix.read_state_socket)), config!(unix.socket_sock));
-    if read::<u32>(state, config!(unix.read_state_flags)) & MSG_PEEK == 0 && is_named_stream(sock) {
+    if read::<u32>(state, config!(unix.read_state_flags)) & MSG_PEEK == 0 && is_stream(sock) {
         let message: u64 = read(state, config!(unix.read_state_msg));
         let passed = Passed::last_of(message + u64::from(config!(unix.msghdr_iter)));
         passed.and_then(|passed| observe(pid, member, sock, Record::RECEIVED, &passed, len as i32));
@@ -95,7 +95,7 @@ fn unix_check(context: RawTracePointContext) -> i32 {
 #[inline(always)]
 fn observe_call(sock: u64, len: i32) -> Option<()> {
     let pid = Task::current().pid();
-    let member = scope::member(pid).filter(|_| len >= 0 && is_named_stream(sock))?;
+    let member = scope::member(pid).filter(|_| len >= 0 && is_stream(sock))?;
     let registers = user_registers();
     let register = |index: usize| read::<u64>(registers, index as u32 * 8);
     let Some((direction, argument)) = transfer(register(SYSCALL_NUMBER) as u32) else {
@@ -118,12 +118,16 @@ pub fn is_unix(sock: u64) -> bool {
     read::<u16>(sock, config!(unix.sock_family)) == AF_UNIX
 }
 
-/// The two ends of a `socketpair` have no name. They mostly carry a child's output, which can look like anything.
 #[inline(always)]
-pub fn is_named_stream(sock: u64) -> bool {
+pub fn is_stream(sock: u64) -> bool {
+    read::<u16>(sock, config!(unix.sock_type)) == SOCK_STREAM
+}
+
+/// Whether it or its peer has a name, as the two ends of a `socketpair` have not.
+#[inline(never)]
+pub fn is_named(sock: u64) -> bool {
     let has_name = |sock| read::<u64>(sock, config!(unix.unix_sock_addr)) != 0;
-    let peer = || read::<u64>(sock, config!(unix.unix_sock_peer));
-    read::<u16>(sock, config!(unix.sock_type)) == SOCK_STREAM && (has_name(sock) || has_name(peer()))
+    has_name(sock) || has_name(read(sock, config!(unix.unix_sock_peer)))
 }
 
 #[inline(always)]
@@ -218,9 +222,10 @@ fn take_up(
     let is_http =
         starts_http(start) || starts_http2_frame(start, span.len) || starts_websocket_text(start, span.len);
     let [record @ .., _, _] = start.to_le_bytes();
-    if !is_http
-        && (direction != Record::SENT
-            || !hello::is_hello(record) && !hello::starts_with_data(record, span.len))
+    let is_sent = direction == Record::SENT;
+    // A `socketpair` mostly carries a child's output, which can look like anything. Only a hello counts there.
+    if !(is_sent && hello::is_hello(record)
+        || (is_http || is_sent && hello::starts_with_data(record, span.len)) && is_named(sock))
     {
         return None;
     }

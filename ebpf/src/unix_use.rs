@@ -9,7 +9,7 @@ use overhear_ebpf_common::{Member, Notice, Tally};
 use crate::arch::SYSCALL_ARGUMENTS;
 use crate::kernel::{Task, read, read_user, user_registers};
 use crate::maps::{count, is_set, store, tally};
-use crate::unix::{SOCK_STREAM, is_named_stream, is_unix};
+use crate::unix::{self, SOCK_STREAM};
 use crate::{config, emit, scope};
 
 /// Counts a send or receive of any process. Two CPUs can undo each other's counts, which does no harm.
@@ -77,7 +77,7 @@ fn is_stream(context: &SockAddrContext) -> bool {
 /// Whether a socket is a server's, or a client's whose server is not the system's.
 #[inline(never)]
 pub fn may_carry_calls(sock: u64) -> bool {
-    if !is_unix(sock) || !is_named_stream(sock) {
+    if !(unix::is_unix(sock) && unix::is_stream(sock) && unix::is_named(sock)) {
         return false;
     }
     if read::<u64>(sock, config!(unix.unix_sock_addr)) != 0 {

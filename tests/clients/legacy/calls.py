@@ -157,17 +157,35 @@ def mix(seed, steps):
         ask(connection, "call")
 
 
+def ask_in_tls(raw, calls):
+    connection = http.client.HTTPConnection("localhost")
+    connection.sock = ssl.create_default_context().wrap_socket(raw, server_hostname="localhost")
+    for _ in range(int(calls)):
+        ask(connection, "tls")
+        time.sleep(0.2)
+
+
+def paired(path, calls):
+    """Calls over a `socketpair`, whose other end it hands to a tunnel. Before that it prints a request on another."""
+    output, reader = socket.socketpair()
+    output.sendall(f"POST {PATH} HTTP/1.1\r\ncontent-length: {len(body('echo'))}\r\n\r\n{body('echo')}".encode())
+    reader.recv(1 << 16)
+    near, far = socket.socketpair()
+    with socket.socket(socket.AF_UNIX) as control, far:
+        control.connect(path)
+        socket.send_fds(control, [b"!"], [far.fileno()])
+    ask_in_tls(near, calls)
+
+
 def unix(path, calls):
     """Calls over a Unix socket. The last one is sent in many pieces by one system call, and peeked at."""
-    connection = http.client.HTTPConnection("localhost")
-    connection.sock = raw = socket.socket(socket.AF_UNIX)
+    raw = socket.socket(socket.AF_UNIX)
     raw.connect(path)
     if SCHEME == "https":
-        connection.sock = ssl.create_default_context().wrap_socket(raw, server_hostname="localhost")
-        for _ in range(int(calls)):
-            ask(connection, "tls")
-            time.sleep(0.2)
+        ask_in_tls(raw, calls)
         return
+    connection = http.client.HTTPConnection("localhost")
+    connection.sock = raw
     for _ in range(int(calls) - 1):
         ask(connection, "whole")
     payload = body("pieces").replace("Hello", "Hello " * 20_000)

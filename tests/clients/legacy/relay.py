@@ -37,17 +37,28 @@ def unix(path):
     serve(lambda: asyncio.start_unix_server(relay, path))
 
 
+def tunnel(path):
+    """Relays the one socket that a client hands to it."""
+
+    async def main(handed):
+        await relay(*await asyncio.open_unix_connection(sock=socket.socket(fileno=handed)))
+
+    with socket.create_server(path, family=socket.AF_UNIX) as listener:
+        print("ready.", flush=True)
+        asyncio.run(main(socket.recv_fds(listener.accept()[0], 1, 1)[1][0]))
+
+
 def proxy(port, pem):
     """An HTTPS proxy."""
 
-    async def tunnel(reader, writer):
+    async def connect(reader, writer):
         assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"CONNECT ")
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await relay(reader, writer)
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem)
-    serve(lambda: asyncio.start_server(tunnel, "127.0.0.1", int(port), ssl=context))
+    serve(lambda: asyncio.start_server(connect, "127.0.0.1", int(port), ssl=context))
 
 
 def daemon(port):

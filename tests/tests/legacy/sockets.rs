@@ -55,6 +55,18 @@ fn tls_on_a_unix_socket_brings_probes_and_a_request_before_them_is_counted() -> 
 }
 
 #[test]
+fn on_a_socketpair_tls_brings_probes_and_plain_text_is_no_call() -> Result<()> {
+    let (mock, dir) = (Mock::start(json!([]))?, tempfile::tempdir()?);
+    let path = &*dir.path().join("socket").to_string_lossy().into_owned();
+    let _tunnel = ready(&mut relay(&mock, &["tunnel", path]))?;
+    let seen = Observer::new().run(&calls(&mock, &["paired", path, "6"]))?;
+    let models = seen.spans.models();
+    let is_of_tls = |span: &&Span| span["gen_ai.request.model"] == "tls";
+    assert!(!models.is_empty() && models.iter().all(is_of_tls), "{}", seen.stderr);
+    assert_accounted(&seen, &mock)
+}
+
+#[test]
 fn a_connection_on_a_unix_socket_that_is_older_than_watch_is_read_or_counted() -> Result<()> {
     for protocol in ["h2", "tls", "websocket"] {
         let (mock, dir) = (Mock::start(json!([]))?, tempfile::tempdir()?);
