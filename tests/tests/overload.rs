@@ -125,6 +125,33 @@ fn signal_all(session: &Session, signal: i32) {
 }
 
 #[test]
+fn hundreds_of_busy_threads_do_not_crowd_out_the_reader() -> Result<()> {
+    const THREADS: usize = 400;
+    let mock = Mock::start(json!([
+        {"times": 1, "reply": {"text": "{user}"}},
+        {"reply": {"text": "{user}", "gather": THREADS - 1}},
+    ]))?;
+    // Their small reads and writes fill the ring buffer several times over, on the CPU that overhear needs too.
+    let client = openssl_client(&mock, &format!("--threads {THREADS} --size 16000 --piece 40 --stepwise"))?;
+    let mut run = Observer::new().launcher(["taskset", "--cpu-list", "0"]).spawn(&client)?;
+    run.wait_for("ready.")?;
+    // One call brings the probes.
+    run.send_line("")?;
+    run.wait_for("answer 1.")?;
+    run.send(&"\n".repeat(THREADS - 1))?;
+    wait_until("all answers", || run.stdout().matches("answer 1.").count() == THREADS)?;
+
+    // SAFETY: it takes no pointers.
+    let is_ordinary = || unsafe { libc::sched_getscheduler(run.pid() as i32) } == libc::SCHED_OTHER;
+    wait_until("the reader's usual priority", is_ordinary)?;
+    run.send_line("")?;
+    let seen = run.finish()?.success()?;
+    assert!(!seen.stderr.contains("at least"), "{}", seen.stderr);
+    seen.spans.assert_matches(&mock.ledger());
+    Ok(())
+}
+
+#[test]
 fn a_download_stays_out_of_the_ring_buffer() -> Result<()> {
     assert_download_is_skipped(256 << 20)
 }

@@ -31,6 +31,7 @@ use crate::{Error, prober};
 /// The kernel wakes us only when the ring is filling, so we come by this often, and work in batches.
 const ROUND_MS: u16 = 250;
 /// With bytes in the ring `poll` returns at once, so without this a trickle would be read record by record.
+/// The reader would also spin on an entry that is still being written, and keep its writer from the CPU.
 const NAP: Duration = Duration::from_micros(500);
 /// The largest page of any architecture.
 const SMALLEST_RING: usize = 64 << 10;
@@ -146,11 +147,8 @@ impl Capture {
 
     /// Yields what has come, then waits a moment for more. Returns early if `interrupt` is readable.
     pub fn turn(&mut self, interrupt: BorrowedFd<'_>, sink: &mut impl ChunkSink) {
-        let filled = self.drain(sink);
-        if filled > 0
-            && filled < self.records.size() / 64
-            && !(self.records.is_empty() && self.activity.is_empty())
-        {
+        let read = self.drain(sink);
+        if read < self.records.size() / 64 && !(self.records.is_empty() && self.activity.is_empty()) {
             thread::sleep(NAP);
         }
         let prober = &mut self.reader.prober;
@@ -179,8 +177,7 @@ impl Capture {
         health.missed.end();
     }
 
-    /// Returns the bytes that were waiting. That includes entries that are still being written, since `poll`
-    /// reports those, and the caller must not spin.
+    /// Returns the bytes that it has read.
     fn drain(&mut self, sink: &mut impl ChunkSink) -> usize {
         let Self { records, activity, reader } = self;
         if let Some(step) = reader.clock.poll_step() {
@@ -192,7 +189,7 @@ impl Capture {
         // In this order, so that no record before `records_end` follows activity after `activity_end`.
         let records_end = records.end();
         let activity_end = activity.end();
-        let filled = records_end - records.start() + activity_end - activity.start();
+        let read_before = records.start() + activity.start();
         // The two rings take turns. Each entry of activity says which records come before it.
         loop {
             let records_read = records.start();
@@ -223,7 +220,7 @@ impl Capture {
         reader.streams.tick(now, sink);
         sink.tick(now);
         reader.apply_skips(sink);
-        filled
+        records.start() + activity.start() - read_before
     }
 }
 

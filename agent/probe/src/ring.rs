@@ -94,6 +94,23 @@ impl Ring {
     }
 }
 
+/// Tells how full a ring buffer is, and maps none of its entries.
+pub struct Gauge {
+    positions: Ring,
+    size: usize,
+}
+
+impl Gauge {
+    pub fn new(descriptor: OwnedFd, size: usize) -> io::Result<Self> {
+        Ok(Self { positions: Ring::new(descriptor, 0)?, size })
+    }
+
+    pub fn filled_share(&self) -> f32 {
+        let start = self.positions.start();
+        self.positions.end().saturating_sub(start) as f32 / self.size as f32
+    }
+}
+
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()

@@ -233,6 +233,18 @@ pub fn stop_favouring() {
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 0) };
 }
 
+/// A thread's scheduling policy with its flags, or -1 if the thread has ended.
+pub fn scheduler(thread: u32) -> i32 {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::sched_getscheduler(thread as i32) }
+}
+
+/// Sets the scheduling policy of a thread, or with zero of this one. Its nice value stays.
+pub fn set_scheduler(thread: u32, policy: i32, priority: i32) -> io::Result<()> {
+    // SAFETY: the kernel's `sched_param` is this one integer.
+    check(unsafe { syscall(libc::SYS_sched_setscheduler, thread, policy, &raw const priority) }).map(drop)
+}
+
 /// Has the kernel kill this process, even if it is stopped, when the socket's other end is closed or writes.
 pub fn die_when_closed(socket: RawFd) -> io::Result<()> {
     const F_SETSIG: i32 = 10;

@@ -20,6 +20,10 @@ pub fn pids() -> impl Iterator<Item = u32> {
     numbers("/proc".to_owned())
 }
 
+pub(crate) fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    numbers(format!("/proc/{pid}/task"))
+}
+
 /// A process's sockets: each one's descriptor and inode number.
 pub fn sockets(pid: u32) -> impl Iterator<Item = (u32, u64)> {
     numbers(format!("/proc/{pid}/fd")).filter_map(move |descriptor| {

@@ -10,7 +10,7 @@ use nix::fcntl::{SpliceFFlags, tee};
 use nix::sys::socket::{MsgFlags, recv};
 use overhear_ebpf_common::{Record, Stdio, SystemCall};
 
-use super::{numbers, parent, read};
+use super::{numbers, parent, read, threads};
 
 /// How far up a client is looked for. Launchers such as `npx` stand between it and its server.
 const ANCESTORS: usize = 6;
@@ -35,7 +35,7 @@ impl Streams {
     }
 
     pub fn wait(self, pid: u32) -> Option<Wait> {
-        numbers(format!("/proc/{pid}/task")).find_map(|thread| {
+        threads(pid).find_map(|thread| {
             let line = read(pid, &format!("task/{thread}/syscall")).ok()?;
             let (number, words) = line.trim_end().split_once(' ')?;
             let words = words.split(' ').map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());

@@ -5,6 +5,7 @@
 
 mod cgroups;
 mod guards;
+mod hurry;
 mod inbox;
 mod jvms;
 mod launch;

@@ -11,6 +11,7 @@ use super::replies::MAX_WARNINGS;
 use super::{Server, Stage};
 use crate::channel::{Channel, Reply, Setup, send_descriptors};
 use crate::kernel::Kernel;
+use crate::prober::hurry::hurry_when_behind;
 use crate::prober::inbox::Inbox;
 use crate::prober::jvms::Jvms;
 use crate::prober::members::Members;
@@ -44,6 +45,9 @@ impl Server {
         let sender = channel.sender.clone();
         let write = move || outbox.iter().for_each(|reply: Reply| sender.send(&reply));
         thread::Builder::new().name("replies".to_owned()).spawn(write).map_err(&threads)?;
+        let rings = [("RECORDS", setup.ring_size), ("ACTIVITY", setup.activity_ring_size)];
+        hurry_when_behind(peer, rings.map(|(name, size)| (kernel.descriptor(name), size)))
+            .map_err(Error::io("watch the ring buffers"))?;
         let notices =
             kernel.descriptor("NOTICES").try_clone_to_owned().and_then(|fd| Ring::new(fd, Notice::RING));
 
