@@ -125,8 +125,10 @@ fn handshake(rounds: u32) -> Result<Figures> {
 
 fn outsider(rounds: u32) -> Result<Figures> {
     let copy_bytewise = || {
-        let words = ["if=/dev/zero", "of=/dev/null", "bs=1", "count=500000", "status=none"];
-        usage::children_cpu(|| Command::new("dd").args(words).run())
+        in_slices(500_000, |count| {
+            let words = ["if=/dev/zero", "of=/dev/null", "bs=1", "status=none", &format!("count={count}")];
+            usage::children_cpu(|| Command::new("dd").args(words).run())
+        })
     };
     let cases: [(&str, Observe); 3] = [
         ("`run`", || Ok(vec![observe("exec sleep infinity")?])),
@@ -149,6 +151,16 @@ fn outsider(rounds: u32) -> Result<Figures> {
         }
     }
     Ok(figures)
+}
+
+/// The time of `count` steps, at the pace of their median slice. A shared machine is slow for moments at a time.
+fn in_slices(count: u32, mut time: impl FnMut(u32) -> Result<f64>) -> Result<f64> {
+    const SLICES: u32 = 50;
+    let mut times = Samples::default();
+    for _ in 0..SLICES {
+        times.push(time(count / SLICES)?);
+    }
+    Ok(times.median() * f64::from(SLICES))
 }
 
 /// Starts overhear, which is the first of the processes, and what it observes.
@@ -175,12 +187,14 @@ fn outsider_bytes<S: Read + Write>(
 ) -> Result<Figures> {
     let exchange = || -> Result<f64> {
         let (mut near, mut far) = pair()?;
-        let before = usage::cpu(&[process::id()]);
-        for _ in 0..count {
-            near.write_all(&[0])?;
-            far.read_exact(&mut [0])?;
-        }
-        Ok(usage::cpu(&[process::id()]) - before)
+        in_slices(count, |count| {
+            let before = usage::cpu(&[process::id()]);
+            for _ in 0..count {
+                near.write_all(&[0])?;
+                far.read_exact(&mut [0])?;
+            }
+            Ok(usage::cpu(&[process::id()]) - before)
+        })
     };
     let mut figures = Figures::default();
     for _ in 0..3 * rounds {
