@@ -1,5 +1,7 @@
 //! A usual load, and ten times as much.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
 use crate::client::Client;
@@ -14,6 +16,8 @@ type Case = (&'static str, Client, Observer, usize, fn(usize) -> Workload);
 const HEAD: [&str; 6] = ["Case", "Size", "overhear's CPU, ms", "Times the usual", "Peak, MiB", "Calls right"];
 /// The rows of one pass. The usual size is short and so is noisy, and it runs on both sides of the other.
 const PASS: [usize; 5] = [0, 0, 1, 0, 0];
+/// Passes repeat for this long, so that quick cases get many samples and ten thousand handshakes get one.
+const ROUND: Duration = Duration::from_secs(20);
 
 const CASES: [Case; 6] = [
     ("scale/connections", Client::C, Observer::Run, 1000, |size| Workload::concurrent("scale", size)),
@@ -42,8 +46,8 @@ pub fn measure(args: &Args) -> Result<bool> {
             print_head("Tenfold scale", HEAD);
         }
         let mut rows = [*usual, 10 * usual].map(|size| (size, Samples::default(), Samples::default(), 0, 0));
-        // Ten thousand handshakes take long, so there is one pass for every two rounds.
-        for _ in 0..args.rounds.div_ceil(2) {
+        let end = Instant::now() + ROUND * args.rounds;
+        while Instant::now() < end {
             for row in PASS {
                 let (size, cpu, memory, right, calls) = &mut rows[row];
                 let workload = workload(*size);
