@@ -1,5 +1,6 @@
 //! Installs the Debian packages that a task lacks.
 
+use std::io;
 use std::process::Command;
 
 use anyhow::Result;
@@ -34,5 +35,7 @@ pub fn install<'a>(packages: impl IntoIterator<Item = &'a str>) -> Result<()> {
 fn apt_get() -> Command {
     let mut command = Command::new(if is_root() { "env" } else { "sudo" });
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    // Standard output is for a task's result, which scripts read.
+    command.stdout(io::stderr());
     command
 }
