@@ -17,7 +17,8 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-const PACKAGES: [&str; 6] = ["curl", "iproute2", "libelf1", "libssl-dev", "python3", "tcpdump"];
+const PACKAGES: [&str; 8] =
+    ["chromium", "curl", "iproute2", "libelf1", "libssl-dev", "make", "python3", "tcpdump"];
 
 pub fn main(args: Args) -> Result<()> {
     packages::install(PACKAGES.into_iter().chain(packages::BUILD))?;
