@@ -21,7 +21,7 @@ const ANCESTORS: u64 = 6;
 const STREAM_ALLOWANCE: u32 = 32;
 const PROCESS_ALLOWANCE: u32 = 4096;
 
-/// Whether to copy `span`, which the stream's offsets include already.
+/// Whether to copy `span`.
 #[inline(never)]
 pub fn is_wanted(stream: &mut Stream, direction: u16, span: &Span, origin: impl Origin) -> bool {
     if !flag(Config::EFFECTS) {

@@ -16,7 +16,7 @@ use overhear_ebpf_common::{Config, Endpoints, Handshake, Record, Socket, Span, T
 use crate::emit::{self, Origin};
 use crate::encrypted::Step;
 use crate::kernel::{Task, filled, now, random_id, socket_inode};
-use crate::maps::{ADOPTED, SOCKETS, entry, flag, is_set, raw};
+use crate::maps::{ADOPTED, SOCKETS, entry, flag, is_set, raw, volatile};
 use crate::{claim, connect, encrypted, hello, idle, owner, scope, unread};
 
 const PASS: i32 = 1;
@@ -229,7 +229,8 @@ fn copy(
     if socket.announced == 0 {
         socket.announced = describe(sk, socket, Record::ENDPOINTS).into();
     }
-    // Packets leave in order, but arrive in any. What TCP has taken in will not come again.
+    // Packets leave in order, but arrive in any, and before the socket is locked. What TCP has taken in
+    // will not come again.
     let settled = match direction {
         Record::SENT => segment.sequence,
         // SAFETY: the helper checks the socket.
@@ -246,13 +247,18 @@ fn copy(
     let end = offset + u64::from(segment.len);
     let floor = next.max(locate(settled).unwrap_or(0));
     if segment.len != 0 && end > next {
-        socket.stream.offsets[this] = if offset <= floor { end.max(floor) } else { floor };
         let mut span = Span { at: segment.payload.into(), len: segment.len.into(), offset, time: now() };
         if idle::is_wanted(&mut socket.stream, direction, &span, packet) {
             // With nothing missing before it, the reader must not wait for a part that is skipped.
             let floor = if offset <= floor { u64::MAX } else { floor };
             // The largest offloaded segment is 512 KiB, so one piece holds it.
             emit::copy::<1, SIZES>(&mut socket.stream, direction, &mut span, floor, packet);
+        }
+        // Another processor may be handling the next packet. If it saw this offset before the copy is in the ring,
+        // it would tell the reader not to wait for the copy.
+        let reached = if offset <= floor { end.max(floor) } else { floor };
+        if reached > volatile(&socket.stream.offsets[this]) {
+            socket.stream.offsets[this] = reached;
         }
         socket.stream.in_write = (direction == Record::SENT && segment.flags & PSH == 0).into();
     }
@@ -323,7 +329,7 @@ fn fill(record: &mut Record, sk: &bpf_sock, socket: &Socket) {
 pub fn endpoints(sk: &bpf_sock, endpoints: &mut Endpoints) {
     const AF_INET: u32 = 2;
     const MAPPED: u32 = 0xffff_u32.to_be();
-    let word = crate::maps::volatile::<u32>;
+    let word = volatile::<u32>;
     let words = |[a, b, c, d]: &[u32; 4]| [word(a), word(b), word(c), word(d)];
     (endpoints.local, endpoints.remote) = (words(&sk.src_ip6), words(&sk.dst_ip6));
     let (local, remote) = (word(&sk.src_ip4), word(&sk.dst_ip4));

@@ -62,6 +62,22 @@ fn both_ends_of_a_call_count_once() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn packets_that_reach_a_socket_on_two_processors_at_once_are_all_read() -> Result<()> {
+    in_private_network(|| {
+        // The queue's timer delivers some packets, while the server's own writes deliver others.
+        let queue = "qdisc add dev lo root tbf rate 50mbit burst 70k latency 100ms";
+        Command::new("tc").args(queue.split(' ')).run()?;
+        let mock = Mock::start(json!([{"reply": {"size": 5000, "events": 1000}}]))?;
+        let mut client = system_python(&mock, "plain_agent.py");
+        client.arg("60").envs(mock.plain_env());
+        // The ring buffer then holds everything, however slow the parser is.
+        let observer = Observer::new().args(["--max-memory", "1GiB"]);
+        observer.run(&client)?.success()?.spans.assert_matches(&mock.ledger());
+        Ok(())
+    })
+}
+
 /// `cargo build -p overhear-mock` makes it.
 fn mock_program() -> Command {
     let test = std::env::current_exe().expect("the test's own path");
